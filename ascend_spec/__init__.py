@@ -1,0 +1,1 @@
+"""An EAGLE3 drafter for vLLM on Ascend NPUs."""

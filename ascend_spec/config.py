@@ -1,0 +1,37 @@
+"""The plugin's options: `--additional-config '{"ascend_spec": {...}}'`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+SECTION = "ascend_spec"
+
+
+class UnsupportedSetup(ValueError):
+    """The launch asks for something that ascend-spec does not do."""
+
+
+@dataclass(frozen=True)
+class Options:
+    enabled: bool = False
+
+    @classmethod
+    def parse(cls, additional_config: Any) -> "Options":
+        if not isinstance(additional_config, Mapping):
+            return cls()
+        example = f'Write {{"{SECTION}": {{"enabled": true}}}}.'
+        for key in additional_config:
+            if key != SECTION and str(key).lower().replace("-", "_").startswith(SECTION):
+                raise UnsupportedSetup(f"additional config has the key {key!r}. {example}")
+        section = additional_config.get(SECTION, {})
+        if not isinstance(section, Mapping):
+            raise UnsupportedSetup(f"{SECTION} must be an object, not {section!r}. {example}")
+        known = [field.name for field in fields(cls)]
+        if unknown := [key for key in section if key not in known]:
+            raise UnsupportedSetup(f"{SECTION} has no option {unknown[0]!r}. It takes: {known}.")
+        options = cls(**section)
+        if not isinstance(options.enabled, bool):
+            raise UnsupportedSetup(
+                f"{SECTION}.enabled must be true or false, not {options.enabled!r}."
+            )
+        return options

@@ -1,0 +1,62 @@
+"""What the host knows of a step before the sampler's result: the kernels' input."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+PLAN_FIELDS = 8  # ops/kernels/launch.h has the layout
+FROM_SAMPLER = -1
+
+
+@dataclass(frozen=True)
+class StepPlan:
+    """One entry a request, in batch order."""
+
+    computed: np.ndarray  # tokens cached before this step
+    scheduled: np.ndarray  # tokens of this step, drafts included
+    drafts: np.ndarray  # drafts among them
+    known_next: np.ndarray  # the next token of an unfinished prompt, or FROM_SAMPLER
+    half_rows: np.ndarray  # rows of the head, and of the tail, of a split prefill; else 0
+
+    @classmethod
+    def idle(cls) -> "StepPlan":
+        """No request: every row is padding, and no KV is written."""
+        return cls(*np.zeros((5, 0), dtype=np.int32))
+
+    @property
+    def num_reqs(self) -> int:
+        return len(self.scheduled)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.computed + self.scheduled
+
+    @cached_property
+    def local_rows(self) -> np.ndarray:
+        """Rows of position 0 on this rank."""
+        return np.where(self.half_rows > 0, 2 * self.half_rows, self.scheduled)
+
+    @property
+    def row_starts(self) -> np.ndarray:
+        return np.cumsum(self.local_rows) - self.local_rows
+
+    def write_table(self, table: np.ndarray) -> None:
+        """Fills [1 + num_reqs, PLAN_FIELDS]."""
+        token_starts = np.cumsum(self.scheduled) - self.scheduled
+        columns = [self.row_starts, token_starts, self.computed, self.scheduled]
+        columns += [self.drafts, self.known_next, self.half_rows]
+        table.fill(0)
+        table[0, 0] = self.num_reqs
+        table[1:, : len(columns)] = np.stack(columns, axis=1)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The sizes that a graph freezes. Padding is included."""
+
+    rows: int  # of position 0
+    reqs: int  # and so the rows of each later position
+
+    def rows_at(self, position: int) -> int:
+        return self.reqs if position else self.rows

@@ -1,0 +1,45 @@
+"""Copies to, from and within the device."""
+
+from torch import Tensor
+
+from ascend_spec.emulator import streams
+from ascend_spec.emulator.counters import counts
+from ascend_spec.emulator.dispatch import Operands, is_npu
+
+
+def copy_from(source: Tensor, destination: Tensor, non_blocking: bool = False) -> Tensor:
+    """aten::_copy_from. Only a non-blocking copy of pinned memory, as it is, returns early."""
+    if is_npu(source) and is_npu(destination):
+        counts.device_to_device_copies += _is_eager()
+        _launch("aten::copy_", source, destination, late=False)
+        return destination
+
+    if is_npu(destination):
+        name, host = "aten::copy_ (host to device)", source
+        counts.host_to_device_copies += _is_eager()
+    else:
+        name, host = "aten::copy_ (device to host)", destination
+        counts.device_to_host_copies += _is_eager()
+    needs_staging = (
+        source.dtype != destination.dtype
+        or source.shape != destination.shape
+        or not host.is_contiguous()
+    )
+    blocking = not non_blocking or needs_staging or not host.is_pinned()
+    if blocking:
+        streams.refuse_in_capture(f"a blocking or pageable {name}")
+    _launch(name, source, destination, late=True)
+    if blocking:
+        streams.drain_current_stream(name)
+    return destination
+
+
+def _is_eager() -> bool:
+    return streams.Runtime.capture is None
+
+
+def _launch(name: str, source: Tensor, destination: Tensor, late: bool) -> None:
+    operands = Operands(name)
+    # Host tensors stay live, not copied: they are read or written when the task runs.
+    src, dst = (operands(t) if is_npu(t) else t.detach() for t in (source, destination))
+    streams.launch(operands.task(lambda: dst.copy_(src)), late=late)

@@ -1,0 +1,25 @@
+"""What the host has asked of the device in this process."""
+
+from dataclasses import asdict, dataclass
+
+from ascend_spec.emulator.backend import device
+
+
+@dataclass
+class _Counts:
+    launches: int = 0  # eager ops, copies and collectives among them
+    host_to_device_copies: int = 0
+    device_to_host_copies: int = 0
+    device_to_device_copies: int = 0
+    collectives: int = 0
+    syncs: int = 0
+    captures: int = 0
+    replays: int = 0
+    task_updates: int = 0
+
+
+counts = _Counts()
+
+
+def snapshot() -> dict[str, int]:
+    return {**asdict(counts), "allocations": device.memory.allocations}

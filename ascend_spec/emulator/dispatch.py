@@ -1,0 +1,186 @@
+"""Turns a torch op on NPU tensors into a task that computes on CPU aliases of the same memory."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ascend_spec.emulator import streams
+from ascend_spec.emulator.backend import device
+from ascend_spec.emulator.counters import counts
+from ascend_spec.emulator.work import DeviceError, Task, host_execution, now
+
+Op = Any  # torch._ops.OpOverload
+
+_CPU, _META = torch.device("cpu"), torch.device("meta")
+_INDEXING = {"aten::index", "aten::_index_put_impl_"}
+# The host must know the result, or its shape, so these wait for the device.
+_DATA_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_OFFSET_PER_RANDOM_OP = 4  # the runner rewinds a generator by this to undo one draw
+
+
+def is_npu(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.device.type == "npu"
+
+
+def map_arguments(convert: Callable[[Any], Any], args: Any, kwargs: dict[str, Any]) -> tuple[list, dict]:
+    def visit(value: Any) -> Any:
+        return [convert(v) for v in value] if isinstance(value, list | tuple) else convert(value)
+
+    return [visit(value) for value in args], {key: visit(value) for key, value in kwargs.items()}
+
+
+def _flat(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in _flat(item)]
+    return [] if value is None else [value]
+
+
+class Operands:
+    """Converts an op's arguments to what its CPU kernel needs, and notes the memory they use."""
+
+    def __init__(self, name: str, host_tensors_allowed: bool = False) -> None:
+        self.name = name
+        self.blocks: list[Any] = []
+        self._host_tensors_allowed = host_tensors_allowed
+
+    def __call__(self, value: Any) -> Any:
+        if is_npu(value):
+            alias, block = device.host_alias(value)
+            if block is not None:
+                self.blocks.append(block)
+            return alias
+        if isinstance(value, Tensor):
+            if value.ndim and not self._host_tensors_allowed:
+                raise DeviceError(f"{self.name}: expected NPU tensors, but one is on {value.device}")
+            return value if device.is_wrapped_number(value) else value.clone()
+        return _CPU if isinstance(value, torch.device) else value
+
+    def task(self, kernel: Callable[[], Any], collective: bool = False) -> Task:
+        return Task(self.name, kernel, self.blocks, collective)
+
+
+def _to_meta(value: Any) -> Any:
+    if is_npu(value):
+        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=_META)
+    if isinstance(value, torch.Generator):
+        return None
+    return _META if isinstance(value, torch.device) else value
+
+
+def _allocate_like(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(_allocate_like(item) for item in value)
+    if value is None:
+        return None
+    return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="npu")
+
+
+class _Signature:
+    """What the schema says of an op's arguments and results."""
+
+    def __init__(self, op: Op) -> None:
+        schema = op._schema
+        self.name = op.name()
+        self.indexing = schema.name in _INDEXING
+        self.data_dependent = not self.indexing and bool(_DATA_DEPENDENT & set(op.tags))
+        self.names = [argument.name for argument in schema.arguments]
+        self.tensor_slots = [i for i, a in enumerate(schema.arguments) if str(a.type) == "Tensor"]
+        self.outs = [argument.name for argument in schema.arguments if argument.is_out]
+        written = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+        self.allocates = any(result.alias_info is None for result in schema.returns)
+        self.returned = [] if self.allocates else written[: len(schema.returns)]
+
+    def results(self, args: list, kwargs: dict[str, Any]) -> Any:
+        given = dict(zip(self.names, args, strict=False)) | kwargs
+        found = tuple(given[name] for name in self.returned)
+        return found[0] if len(found) == 1 else found or None
+
+    def must_wait(self, args: list, kwargs: dict[str, Any]) -> bool:
+        if self.indexing:  # a mask has to be counted, and a host index copied
+            return any(not is_npu(i) or i.dtype in (torch.bool, torch.uint8) for i in _flat(args[1]))
+        return self.data_dependent and kwargs.get("output_size") is None
+
+
+_signature = functools.cache(_Signature)
+
+
+def _take_host_generator(name: str, generator: torch.Generator | None) -> torch.Generator:
+    if streams.Runtime.capture:
+        raise NotImplementedError(f"{name}: the emulated NPU cannot capture random ops")
+    generator = generator or default_generator()
+    offset = generator.get_offset()
+    generator.set_offset((offset + _OFFSET_PER_RANDOM_OP) % 2**64)
+    return torch.Generator().manual_seed(hash((generator.initial_seed(), offset)) % 2**63)
+
+
+@functools.cache
+def default_generator() -> torch.Generator:
+    return torch.Generator("npu")
+
+
+def run_op(op: Op, kernel: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Launches `kernel`, a CPU function with the signature of `op`."""
+    signature, args = _signature(op), list(args)
+    for slot in signature.tensor_slots:  # the dispatcher hands Python a wrapped number bare
+        if slot < len(args) and isinstance(args[slot], int | float):
+            args[slot] = device.wrap_number(args[slot])
+    if "generator" in signature.names:
+        kwargs["generator"] = _take_host_generator(signature.name, kwargs.get("generator"))
+    if signature.must_wait(args, kwargs):
+        return _run_blocking(signature, kernel, args, kwargs)
+
+    unsized = [name for name in signature.outs if kwargs[name].numel() == 0]
+    results = None
+    if signature.allocates or unsized:
+        meta_args, meta_kwargs = map_arguments(_to_meta, args, kwargs)
+        shapes = op(*meta_args, **meta_kwargs)
+        results = _allocate_like(shapes) if signature.allocates else None
+        for name in unsized:
+            kwargs[name].resize_(meta_kwargs[name].shape)
+
+    operands = Operands(signature.name)
+    host_args, host_kwargs = map_arguments(operands, args, kwargs)
+    destinations = [operands(result) for result in _flat(results)]
+
+    def compute() -> None:
+        values = kernel(*host_args, **host_kwargs)
+        if destinations:
+            for destination, value in zip(destinations, _flat(values), strict=True):
+                destination.copy_(value)
+
+    streams.launch(operands.task(compute))
+    return results if signature.allocates else signature.results(args, kwargs)
+
+
+def _run_blocking(signature: _Signature, kernel: Any, args: list, kwargs: dict[str, Any]) -> Any:
+    streams.drain_current_stream(signature.name)
+    counts.launches += 1
+    operands = Operands(signature.name, host_tensors_allowed=signature.indexing)
+    with host_execution():
+        host_args, host_kwargs = map_arguments(operands, args, kwargs)
+        host_kwargs |= {name: host_kwargs[name].new_empty(0) for name in signature.outs}
+        operands.task(lambda: None).check_memory(now())
+        values = kernel(*host_args, **host_kwargs)
+
+    def deliver(value: Any, destination: Tensor | None = None) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        destination = _allocate_like(value) if destination is None else destination
+        with host_execution():
+            device.host_alias(destination.resize_(value.shape))[0].copy_(value)
+        return destination
+
+    for name in signature.outs:
+        deliver(host_kwargs[name], kwargs[name])
+    if not signature.allocates:
+        return signature.results(args, kwargs)
+    return tuple(map(deliver, values)) if isinstance(values, tuple) else deliver(values)
+
+
+def fallback(op: Op, *args: Any, **kwargs: Any) -> Any:
+    if op.namespace != "aten":
+        raise NotImplementedError(f"the emulated NPU does not implement {op.name()}")
+    return run_op(op, op, args, kwargs)

@@ -1,0 +1,97 @@
+"""HCCL, carried by gloo. A collective is a task on the current stream, so graphs capture it."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+from torch import Tensor
+
+from ascend_spec.emulator import streams
+from ascend_spec.emulator.counters import counts
+from ascend_spec.emulator.dispatch import Operands, is_npu
+from ascend_spec.emulator.work import DeviceError
+
+
+class _Queued(dist.Work):
+    """Stream order already puts later work behind the collective, so there is nothing to await."""
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return True
+
+
+class ProcessGroupHCCL(dist.ProcessGroup):
+    class Options:
+        def __init__(self) -> None:
+            self.hccl_config: dict[str, Any] = {}
+
+    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+        super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
+        self._gloo: Any = dist.ProcessGroupGloo(store, rank, size, timeout)
+        self._name = ""
+
+    def getBackendName(self) -> str:
+        return "hccl"
+
+    def _set_group_name(self, name: str) -> None:
+        self._name = name
+
+    def _set_group_desc(self, description: str) -> None:
+        pass
+
+    @property
+    def group_name(self) -> Any:
+        return self._name
+
+    def _launch(self, name: str, start: Callable[..., Any], *tensors: Tensor) -> _Queued:
+        operands = Operands(f"hccl::{name}")
+        if not all(is_npu(tensor) and tensor.is_contiguous() for tensor in tensors):
+            raise DeviceError(f"{operands.name}: tensors must be contiguous and on the NPU")
+        aliases = [operands(tensor) for tensor in tensors]
+        counts.collectives += streams.Runtime.capture is None
+        streams.launch(operands.task(lambda: start(*aliases).wait(), collective=True))
+        return _Queued()
+
+    def allreduce(self, tensors: Any, opts: Any) -> _Queued:  # type: ignore[override]
+        return self._launch("all_reduce", lambda x: self._gloo.allreduce([x], opts), *tensors)
+
+    def broadcast(self, tensors: Any, opts: Any) -> _Queued:  # type: ignore[override]
+        return self._launch("broadcast", lambda x: self._gloo.broadcast([x], opts), *tensors)
+
+    def allgather(self, outputs: Any, inputs: Any, opts: Any) -> _Queued:  # type: ignore[override]
+        def start(source: Tensor, *parts: Tensor) -> Any:
+            return self._gloo.allgather([list(parts)], [source])
+
+        return self._launch("all_gather", start, *inputs, *outputs[0])
+
+    def all_gather_single(self, output: Tensor, source: Tensor, opts: Any = None) -> _Queued:
+        parts = output.view(self.size(), -1).unbind()
+        return self.allgather([parts], [source.view(-1)], opts)
+
+    def all_to_all_single(  # type: ignore[override]
+        self, output: Tensor, source: Tensor, output_sizes: Any, input_sizes: Any, opts: Any
+    ) -> _Queued:
+        def start(into: Tensor, sent: Tensor) -> Any:
+            return self._gloo.alltoall_base(into, sent, output_sizes, input_sizes, opts)
+
+        return self._launch("all_to_all", start, output, source)
+
+    def barrier(self, opts: Any = None) -> _Queued:  # type: ignore[override]
+        queued = self._launch("barrier", self._gloo.barrier)
+        streams.drain_current_stream("hccl::barrier")
+        return queued
+
+
+def _lacking(name: str) -> Callable[..., Any]:
+    def refuse(*args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"the emulated NPU does not implement hccl::{name}")
+
+    return refuse
+
+
+def register() -> None:
+    lacking = "alltoall gather recv reduce reduce_scatter reduce_scatter_single scatter send"
+    for name in lacking.split():
+        setattr(ProcessGroupHCCL, name, _lacking(name))
+    dist.Backend.register_backend("hccl", ProcessGroupHCCL, devices=["npu"])
+    setattr(dist, "is_hccl_available", lambda: True)  # noqa: B010

@@ -1,0 +1,36 @@
+"""Prepares the environment in which a command, and its children, see the emulated NPU."""
+
+import os
+from collections.abc import Mapping
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+SITE = Path(__file__).parent / "site"
+REQUIREMENTS = Path(__file__).parent / "requirements.txt"
+MEMORY_VARIABLE = "ASCEND_SPEC_EMULATED_GIB"
+DEFAULT_MEMORY_GIB = 4.0
+
+_DEFAULTS = {
+    # vLLM 0.23 cannot save or load compiled graphs under torch 2.13.
+    "VLLM_USE_AOT_COMPILE": "0",
+    "VLLM_DISABLE_COMPILE_CACHE": "1",
+    # All emulated cards are in this machine, and their use is no NPU usage to report.
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+}
+
+
+def real_torch_npu() -> Path | None:
+    """Where the vendor's torch_npu is installed, if it is."""
+    spec = PathFinder.find_spec("torch_npu")
+    if spec is None or spec.origin is None or SITE.resolve() in Path(spec.origin).resolve().parents:
+        return None
+    return Path(spec.origin).parent
+
+
+def environment(base: Mapping[str, str], memory_gib: float) -> dict[str, str]:
+    env = {**_DEFAULTS, **base, MEMORY_VARIABLE: str(memory_gib)}
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SITE), base.get("PYTHONPATH")]))
+    env.pop("ASCEND_HOME_PATH", None)  # CANN's kernels cannot run on host memory
+    return env

@@ -1,0 +1,141 @@
+"""torch.npu."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from ascend_spec.emulator import backend
+from ascend_spec.emulator.dispatch import default_generator
+from ascend_spec.emulator.graphs import (  # noqa: F401
+    NPUGraph,
+    graph,
+    graph_pool_handle,
+    graph_task_group_begin,
+    graph_task_group_end,
+    graph_task_update_begin,
+    graph_task_update_end,
+    is_current_stream_capturing,
+)
+from ascend_spec.emulator.streams import (  # noqa: F401
+    Event,
+    ExternalEvent,
+    Stream,
+    current_stream,
+    default_stream,
+    set_stream,
+    stream,
+    synchronize,
+)
+
+_CARDS = 8
+_ATLAS_A2 = 220
+_memory = backend.device.memory
+
+config = SimpleNamespace(allow_internal_format=False)
+current_device = backend.device.current_device
+
+
+def is_available() -> bool:
+    return True
+
+
+def is_initialized() -> bool:
+    return True
+
+
+def _is_in_bad_fork() -> bool:
+    return False
+
+
+def device_count() -> int:
+    return _CARDS
+
+
+def set_device(card: Any) -> None:
+    index = card if isinstance(card, int) else torch.device(card).index
+    if index is not None:
+        if not 0 <= index < _CARDS:
+            raise ValueError(f"there is no npu:{index}: the emulated machine has {_CARDS} cards")
+        backend.device.set_device(index)
+
+
+@contextmanager
+def device(card: Any) -> Iterator[None]:
+    previous = current_device()
+    set_device(card)
+    try:
+        yield
+    finally:
+        set_device(previous)
+
+
+def get_soc_version() -> int:
+    return _ATLAS_A2
+
+
+def get_device_name(device: Any = None) -> str:
+    return "Emulated Ascend910B1"
+
+
+def get_device_properties(device: Any = None) -> SimpleNamespace:
+    return SimpleNamespace(
+        name=get_device_name(),
+        total_memory=_memory.capacity,
+        cube_core_num=24,
+        vector_core_num=48,
+        uuid=f"emulated-{current_device()}",
+    )
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.float16, torch.bfloat16]
+
+
+def manual_seed(seed: int) -> None:
+    default_generator().manual_seed(seed)
+
+
+manual_seed_all = manual_seed
+
+
+def get_rng_state(device: Any = None) -> torch.Tensor:
+    return default_generator().get_state()
+
+
+def set_rng_state(state: torch.Tensor, device: Any = None) -> None:
+    default_generator().set_state(state)
+
+
+def empty_cache() -> None:
+    """Freed memory goes straight back to the host, so nothing is cached."""
+
+
+def mem_get_info(device: Any = None) -> tuple[int, int]:
+    return _memory.capacity - _memory.reserved, _memory.capacity
+
+
+def memory_allocated(device: Any = None) -> int:
+    return int(_memory.allocated)
+
+
+def max_memory_allocated(device: Any = None) -> int:
+    return int(_memory.peak)
+
+
+def memory_reserved(device: Any = None) -> int:
+    return int(_memory.reserved)
+
+
+def reset_peak_memory_stats(device: Any = None) -> None:
+    _memory.peak = _memory.allocated
+
+
+def memory_stats(device: Any = None) -> dict[str, int]:
+    return {
+        "allocated_bytes.all.current": _memory.allocated,
+        "allocated_bytes.all.peak": _memory.peak,
+        "reserved_bytes.all.current": _memory.reserved,
+    }

@@ -1,0 +1,70 @@
+"""Defines an op from its schema, a shape function and a CPU kernel."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ascend_spec.emulator.dispatch import run_op
+from ascend_spec.emulator.work import DeviceError
+
+# float32 is this emulator's extension, for exact comparisons. The NPU's attention ops lack it.
+FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32)
+
+_libraries = {namespace: torch.library.Library(namespace, "DEF") for namespace in ("npu", "atb")}
+
+# torch_npu.NAME, for each op defined
+exported: dict[str, Any] = {}
+
+
+class ContractError(ValueError):
+    pass
+
+
+def require(holds: object, rule: str) -> None:
+    if not holds:
+        raise ContractError(rule)
+
+
+def require_contiguous(**tensors: Tensor | None) -> None:
+    for name, tensor in tensors.items():
+        require(tensor is None or tensor.is_contiguous(), f"{name} must be contiguous")
+
+
+def require_one_float_type(*tensors: Tensor) -> None:
+    dtypes = {tensor.dtype for tensor in tensors}
+    require(len(dtypes) == 1 and dtypes <= set(FLOAT_TYPES), f"unsupported dtypes {dtypes}")
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+def define(
+    schema: str,
+    kernel: Callable[..., Any],
+    meta: Callable[..., Any] = _nothing,
+    check: Callable[..., Any] = _nothing,
+    launch: Callable[..., Any] = run_op,
+) -> None:
+    """`check` sees what the host knows, at launch. `kernel` checks what lies in device memory."""
+    namespace, signature = schema.split("::")
+    library = _libraries[namespace]
+    library.define(signature)
+    full_name = signature.partition("(")[0]
+    name, _, overload = full_name.partition(".")
+    exported[name] = packet = getattr(getattr(torch.ops, namespace), name)
+    op = getattr(packet, overload or "default")
+
+    @functools.wraps(kernel)
+    def on_device(*args: Any, **kwargs: Any) -> Any:
+        try:
+            check(*args, **kwargs)
+        except ContractError as error:
+            raise DeviceError(f"{op.name()}: {error}") from None
+        return launch(op, kernel, args, kwargs)
+
+    library.impl(full_name, on_device, "PrivateUse1")
+    library.impl(full_name, meta, "Meta")

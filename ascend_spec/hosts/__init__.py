@@ -1,0 +1,1 @@
+"""Adapters, one for each line of vllm-ascend."""

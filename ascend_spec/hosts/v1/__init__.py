@@ -1,0 +1,1 @@
+"""vllm-ascend 0.23, model runner V1."""

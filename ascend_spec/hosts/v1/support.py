@@ -1,0 +1,143 @@
+"""What the plugin refuses. Each refusal names the cause and the way out."""
+
+import os
+from collections.abc import Iterator
+from importlib import metadata
+from typing import Any
+
+from packaging.version import Version
+
+from ascend_spec.config import UnsupportedSetup
+
+HOST_RELEASE = (0, 23, 0)
+MAX_POSITIONS = 15  # the attention op takes at most 16 query rows for a decode
+DRAFT_CLASS = "Eagle3LlamaForCausalLM"
+_DRAFT_ARCHITECTURES = {DRAFT_CLASS, "LlamaForCausalLMEagle3"}
+# Rotary types whose frequencies do not depend on the length of the table.
+_EXTENSIBLE_ROTARY = ("default", "llama3")
+
+Rule = tuple[object, str]  # (is violated, what to tell the user)
+
+
+def check_versions() -> None:
+    for package in ("vllm", "vllm-ascend"):
+        try:
+            found = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            raise UnsupportedSetup(f"ascend-spec needs {package} 0.23.0: install it.") from None
+        version = Version(found)
+        if version.release != HOST_RELEASE or version.is_prerelease:
+            raise UnsupportedSetup(
+                f"ascend-spec is tested with {package} 0.23.0, but {found} is installed. "
+                "Install 0.23.0, or switch the plugin off."
+            )
+
+
+def check_setup(config: Any) -> None:
+    speculative = config.speculative_config
+    if speculative is None or speculative.method != "eagle3":
+        found = f"method {speculative.method!r}" if speculative else "none"
+        raise UnsupportedSetup(
+            f'ascend-spec needs a --speculative-config with "method": "eagle3"; found {found}.'
+        )
+    groups = (_speculation_rules, _draft_rules, _target_rules, _parallel_rules, _ascend_rules)
+    if causes := [cause for rules in groups for violated, cause in rules(config) if violated]:
+        raise UnsupportedSetup(
+            "ascend-spec does not support:\n"
+            + "".join(f"  - {cause}\n" for cause in causes)
+            + "Change that, or switch the plugin off to use the stock drafter."
+        )
+
+
+def rotary_is_extensible(draft_config: Any) -> bool:
+    parameters = getattr(draft_config, "rope_parameters", None) or {}
+    return parameters.get("rope_type", "default") in _EXTENSIBLE_ROTARY
+
+
+def _speculation_rules(config: Any) -> Iterator[Rule]:
+    spec = config.speculative_config
+    yield (
+        spec.num_speculative_tokens > MAX_POSITIONS,
+        f"num_speculative_tokens={spec.num_speculative_tokens}: the limit is {MAX_POSITIONS}",
+    )
+    only_values = {
+        "disable_padded_drafter_batch": False,
+        "parallel_drafting": False,
+        "use_local_argmax_reduction": False,
+        "rejection_sample_method": "standard",
+        "draft_sample_method": "greedy",
+        "attention_backend": None,
+        "max_model_len": None,
+    }
+    for name, supported in only_values.items():
+        value = getattr(spec, name)
+        yield value != supported, f"{name}={value!r} in the speculative config: leave it out"
+    yield (
+        config.compilation_config.cudagraph_mode.name == "FULL",
+        "cudagraph_mode=FULL: use FULL_AND_PIECEWISE or FULL_DECODE_ONLY",
+    )
+
+
+def _draft_rules(config: Any) -> Iterator[Rule]:
+    draft = config.speculative_config.draft_model_config
+    yield (
+        not _DRAFT_ARCHITECTURES.intersection(draft.architectures),
+        f"the draft architecture {draft.architectures}: only Llama-style EAGLE3 drafts run",
+    )
+    yield draft.get_sliding_window(), "a draft with sliding-window attention"
+    yield draft.uses_mrope, "a draft with M-RoPE"
+    table, context = draft.hf_config.max_position_embeddings, config.model_config.max_model_len
+    yield (
+        table < context and not rotary_is_extensible(draft.hf_config),
+        f"a context of {context} with a draft whose scaled rotary table ends at {table}: "
+        f"pass --max-model-len {table}",
+    )
+
+
+def _target_rules(config: Any) -> Iterator[Rule]:
+    model, text_config = config.model_config, config.model_config.hf_text_config
+    yield model.is_multimodal_model or model.uses_mrope, "multimodal targets"
+    yield model.is_hybrid, "targets with linear-attention or Mamba layers"
+    yield (
+        hasattr(text_config, "index_topk") or hasattr(text_config, "compress_ratios"),
+        "targets with sparse or compressed attention",
+    )
+    yield model.enable_prompt_embeds, "--enable-prompt-embeds"
+    yield model.enable_sleep_mode, "--enable-sleep-mode"
+    yield config.lora_config, "--enable-lora"
+    yield config.kv_transfer_config, "--kv-transfer-config"
+    yield (
+        config.cache_config.cache_dtype != "auto"
+        or getattr(config.quant_config, "enable_c8_quant", False),
+        "a KV cache whose type is not the model's (--kv-cache-dtype, C8)",
+    )
+
+
+def _parallel_rules(config: Any) -> Iterator[Rule]:
+    parallel = config.parallel_config
+    yield parallel.pipeline_parallel_size > 1, "--pipeline-parallel-size above 1"
+    yield parallel.use_ubatching, "--enable-dbo and micro-batches"
+    yield (
+        config.speculative_config.draft_tensor_parallel_size != parallel.tensor_parallel_size,
+        "a draft_tensor_parallel_size other than the target's: leave it out",
+    )
+    yield (
+        parallel.prefill_context_parallel_size * parallel.decode_context_parallel_size > 1,
+        "context parallelism",
+    )
+
+
+def _ascend_rules(config: Any) -> Iterator[Rule]:
+    from vllm_ascend.ascend_config import get_ascend_config
+    from vllm_ascend.utils import get_ascend_device_type
+
+    ascend, chip = get_ascend_config(), get_ascend_device_type().name
+    yield chip not in ("A2", "A3"), f"the {chip.strip('_')} chip: the kernels need an A2 or A3"
+    yield os.environ.get("ENPU_ENABLE", "").lower() == "true", "ENPU_ENABLE=true"
+    yield ascend.xlite_graph_config.enabled, "xlite_graph_config"
+    yield ascend.enable_reduce_sample, "enable_reduce_sample"
+    yield ascend.enable_flashcomm1 or ascend.enable_flashcomm2_parallel_size, "FlashComm"
+    yield config.compilation_config.pass_config.enable_sp, "sequence parallelism"
+    for part in ("lmhead", "embedding", "oproj", "mlp"):
+        name = f"{part}_tensor_parallel_size"
+        yield getattr(ascend.finegrained_tp_config, name), name

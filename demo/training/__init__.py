@@ -1,0 +1,1 @@
+"""Trains the demo draft. demo/draft/README.md has the commands."""

@@ -1,0 +1,145 @@
+"""Trains the draft on the output of demo.training.generate, and writes a vLLM checkpoint."""
+
+import argparse
+import json
+import random
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+from torch.nn.functional import cross_entropy, smooth_l1_loss
+from tqdm import tqdm
+from transformers import AutoModelForCausalLM
+
+from demo.training.generate import TARGET
+from demo.training.model import TrainableDraft
+
+DRAFT_VOCAB = 7168  # the largest multiple of 1,024 that keeps the file under 20 MB
+DEPTH = 3
+ROWS = 24
+LABEL_TEMPERATURE = 0.6  # sharpened, because greedy verification rewards only the top token
+STEP_WEIGHTS = (1.0, 0.7, 0.5)
+
+
+@dataclass(frozen=True)
+class Batch:
+    tokens: Tensor  # [rows, T]
+    states: Tensor  # [rows, T, 4 * hidden]: three aux states and the final one
+    prompt_len: int
+
+    def live(self, eos: int) -> Tensor:
+        """[rows, T]: the token belongs to the answer, and is not its end or past it."""
+        answer = torch.arange(self.tokens.shape[1]) >= self.prompt_len
+        return answer & (((self.tokens == eos) & answer).cumsum(1) == 0)
+
+
+def load_batches(folder: Path) -> list[Batch]:
+    batches = []
+    for path in sorted(folder.glob("*.safetensors")):
+        data = load_file(path)
+        parts = -(-len(data["tokens"]) // ROWS)
+        pairs = zip(data["tokens"].chunk(parts), data["states"].chunk(parts), strict=True)
+        batches += [Batch(tokens, states, int(data["prompt_len"])) for tokens, states in pairs]
+    return [batch for batch in batches if len(batch.tokens) >= ROWS // 3]
+
+
+class Trainer:
+    def __init__(self, target: Any, batches: list[Batch]) -> None:
+        self.config = config = target.config
+        self.embedding = target.model.embed_tokens.weight.detach()
+        answers = torch.cat([b.tokens[:, b.prompt_len :].flatten() for b in batches])
+        counts = answers.bincount(minlength=config.vocab_size).double()
+        # Low ids are the tokenizer's most common merges, so they break ties and fill the rest.
+        counts += 3 * torch.exp(-torch.arange(config.vocab_size) / 6000)
+        self.vocab = counts.topk(DRAFT_VOCAB).indices.sort().values
+        self.head = target.lm_head.weight.detach()[self.vocab]
+        sample = torch.cat([b.states[:2, b.prompt_len :].flatten(0, 1) for b in batches]).float()
+        self.aux_scale = sample[:, : 3 * config.hidden_size].square().mean(0).rsqrt()
+        self.draft = TrainableDraft(config)
+        self.draft.norm.weight.data.copy_(target.model.norm.weight)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, list[float]]:
+        """The loss, and each position's agreement with the target's top token."""
+        aux, final = batch.states.float().split(3 * self.config.hidden_size, dim=-1)
+        first, length = batch.prompt_len - 1, batch.tokens.shape[1] - DEPTH
+        embeds = self.embedding[batch.tokens]
+        outputs = self.draft(aux[:, :length] * self.aux_scale, embeds, first, DEPTH)
+        final = final[:, first + 1 :]
+        labels = (final @ self.head.T / LABEL_TEMPERATURE).softmax(-1)
+        live = batch.live(self.config.eos_token_id)[:, first + 1 :]
+        total, agreement = torch.zeros(()), []
+        for step, output in enumerate(outputs):
+            window = slice(step, step + length - first)
+            keep = live[:, window]
+            predicted, wanted = output[keep], labels[:, window][keep]
+            logits = predicted @ self.head.T
+            state_loss = smooth_l1_loss(predicted, final[:, window][keep])
+            total = total + STEP_WEIGHTS[step] * (cross_entropy(logits, wanted) + state_loss)
+            agreement.append(float((logits.argmax(-1) == wanted.argmax(-1)).float().mean()))
+        return total, agreement
+
+    def fit(self, schedule: list[Batch]) -> None:
+        weights = list(self.draft.parameters())
+        optimizers = [
+            torch.optim.Muon(
+                [w for w in weights if w.ndim == 2],
+                lr=4e-3,
+                weight_decay=0.1,
+                momentum=0.9,
+                ns_steps=4,
+                adjust_lr_fn="match_rms_adamw",
+            ),
+            torch.optim.AdamW([w for w in weights if w.ndim == 1], lr=4e-3, weight_decay=0),
+        ]
+
+        def rate(step: int) -> float:
+            return min((step + 1) / 15, 1.0, 1.4 * (1 - step / len(schedule)))
+
+        rates = [torch.optim.lr_scheduler.LambdaLR(optimizer, rate) for optimizer in optimizers]
+        for batch in (progress := tqdm(schedule)):
+            loss, agreement = self.loss(batch)
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(weights, 1.0)
+            for optimizer, scheduler in zip(optimizers, rates, strict=True):
+                optimizer.step()
+                optimizer.zero_grad()
+                scheduler.step()
+            progress.set_postfix(agreement=[round(value, 2) for value in agreement], refresh=False)
+
+    def export(self, folder: Path) -> None:
+        weights = self.draft.state_dict()
+        weights["fc.weight"] = weights["fc.weight"] * self.aux_scale
+        weights["lm_head.weight"] = self.head
+        weights = {name: value.bfloat16() for name, value in weights.items()}
+        weights["d2t"] = self.vocab - torch.arange(DRAFT_VOCAB)
+        folder.mkdir(parents=True, exist_ok=True)
+        save_file(weights, folder / "model.safetensors")
+        config = self.config.to_diff_dict() | {
+            "architectures": ["LlamaForCausalLMEagle3"],
+            "num_hidden_layers": 1,
+            "draft_vocab_size": DRAFT_VOCAB,
+            "tie_word_embeddings": False,
+            "dtype": "bfloat16",
+        }
+        del config["transformers.js_config"]
+        (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--epochs", type=int, default=4)
+    args = parser.parse_args()
+    torch.manual_seed(0)
+    batches, rng = load_batches(args.data), random.Random(0)
+    trainer = Trainer(AutoModelForCausalLM.from_pretrained(TARGET, dtype=torch.float32), batches)
+    trainer.fit([b for _ in range(args.epochs) for b in rng.sample(batches, len(batches))])
+    trainer.export(args.output)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,157 @@
+// torch.ops.ascend_spec: argument checks, and the launch on torch_npu's current stream.
+// The ops write in place and return nothing, so a Meta kernel is the checks alone.
+#include <ATen/core/Tensor.h>
+#include <torch/library.h>
+#include <torch_npu/csrc/core/npu/NPUStream.h>
+#include <torch_npu/csrc/framework/OpCommand.h>
+
+#include "kernels/launch.h"
+
+namespace ascend_spec {
+namespace {
+
+using at::Tensor;
+
+constexpr int64_t kMaxPositions = 15;
+constexpr int64_t kMaxCores = 65535;
+
+// Checks the arguments of one op, and names it in every error.
+class Checker {
+ public:
+  Checker(const char* op, const Tensor& plan) : op_(op), device_(plan.device()) {}
+
+  // `least` is the smallest size of each dimension.
+  uint8_t* Buffer(const char* name, const Tensor& tensor, c10::IntArrayRef least,
+                  at::ScalarType dtype = at::kInt) const {
+    Require(tensor.device() == device_, name, " is on ", tensor.device(), ", not ", device_);
+    Require(tensor.scalar_type() == dtype, name, " must be ", dtype, ", not ", tensor.scalar_type());
+    Require(tensor.is_contiguous(), name, " must be contiguous");
+    Require(tensor.numel() <= INT32_MAX, name, " is too large to index with int32");
+    bool fits = tensor.dim() == int64_t(least.size());
+    for (int64_t dim = 0; fits && dim < tensor.dim(); ++dim) fits = tensor.size(dim) >= least[dim];
+    Require(fits, name, " must be at least ", least, ", not ", tensor.sizes());
+    return tensor.is_meta() ? nullptr : static_cast<uint8_t*>(tensor.data_ptr());
+  }
+
+  uint8_t* Plan(const Tensor& plan, int64_t numReqs) const {
+    uint8_t* data = Buffer("plan", plan, {1 + numReqs, kPlanFields});
+    Require(plan.size(1) == kPlanFields, "plan must have ", int(kPlanFields), " columns");
+    return data;
+  }
+
+  int32_t Within(const char* name, int64_t value, int64_t least, int64_t most = INT32_MAX) const {
+    Require(least <= value && value <= most, name, " must lie in [", least, ", ", most,
+            "], but is ", value);
+    return static_cast<int32_t>(value);
+  }
+
+  template <typename... Parts>
+  void Require(bool holds, const Parts&... message) const {
+    TORCH_CHECK(holds, "ascend_spec::", op_, ": ", message...);
+  }
+
+  // The handler may run later, on torch_npu's launch thread, so `launch` captures by value.
+  template <typename Function>
+  void Launch(Function launch) const {
+    if (device_.is_meta()) return;
+    void* stream = c10_npu::getCurrentNPUStream().stream();
+    at_npu::native::OpCommand::RunOpApi(op_, [=] {
+      launch(stream);
+      return 0;
+    });
+  }
+
+ private:
+  const char* op_;
+  c10::Device device_;
+};
+
+void AcceptTokens(const Tensor& plan, const Tensor& sampled, const Tensor& nextIds,
+                  const Tensor& validCounts, const Tensor& rejected, const Tensor& seqLens,
+                  int64_t vocabSize, int64_t maxModelLen) {
+  const Checker check("accept_tokens", plan);
+  AcceptBuffers at;
+  at.sampled = check.Buffer("sampled", sampled, {1, 1});
+  const int64_t numReqs = sampled.size(0);
+  at.plan = check.Plan(plan, numReqs);
+  at.nextIds = check.Buffer("next_ids", nextIds, {numReqs});
+  at.validCounts = check.Buffer("valid_counts", validCounts, {numReqs}, at::kLong);
+  at.rejected = check.Buffer("rejected", rejected, {numReqs});
+  at.seqLens = check.Buffer("seq_lens", seqLens, {1, numReqs});
+
+  AcceptArgs args;
+  args.numReqs = numReqs;
+  args.sampledWidth = sampled.size(1);
+  args.vocabSize = check.Within("vocab_size", vocabSize, 1);
+  args.maxModelLen = check.Within("max_model_len", maxModelLen, 1);
+  args.numPositions = check.Within("the number of positions", seqLens.size(0), 1, kMaxPositions);
+  args.maxReqs = seqLens.size(1);
+  check.Launch([=](void* stream) { LaunchAcceptTokens(stream, at, args); });
+}
+
+void FillMetadata(const Tensor& plan, const Tensor& seqLens, const Tensor& nextIds,
+                  const Tensor& rejected, const Tensor& targetIds, const Tensor& sourceTable,
+                  const Tensor& inputIds, const Tensor& sampleRows, const Tensor& sampleSources,
+                  const Tensor& positions, const Tensor& slots, const Tensor& blockTables,
+                  int64_t numRows, int64_t numReqs, int64_t blockSize, int64_t world, int64_t rank,
+                  int64_t interleave, int64_t pcpSize, int64_t pcpRank, int64_t cores) {
+  const Checker check("fill_metadata", plan);
+  MetadataArgs args;
+  args.numReqs = check.Within("num_reqs", numReqs, 1);
+  args.numRows = check.Within("num_rows", numRows, numReqs);
+  args.blockSize = check.Within("block_size", blockSize, 1);
+  args.world = check.Within("world", world, 1, INT32_MAX / blockSize);
+  args.rank = check.Within("rank", rank, 0, world - 1);
+  args.interleave = check.Within("interleave", interleave, 1, blockSize);
+  args.pcpSize = check.Within("pcp_size", pcpSize, 1, INT32_MAX / numRows);
+  args.pcpRank = check.Within("pcp_rank", pcpRank, 0, pcpSize - 1);
+  check.Require(blockSize % interleave == 0, "interleave must divide block_size");
+  check.Within("cores", cores, 1, kMaxCores);
+
+  MetadataBuffers at;
+  at.plan = check.Plan(plan, numReqs);
+  at.seqLens = check.Buffer("seq_lens", seqLens, {1, numReqs});
+  at.nextIds = check.Buffer("next_ids", nextIds, {numReqs});
+  at.rejected = check.Buffer("rejected", rejected, {numReqs});
+  at.targetIds = check.Buffer("target_ids", targetIds, {1});
+  at.sourceTable = check.Buffer("source_table", sourceTable, {numReqs, 1});
+  at.inputIds = check.Buffer("input_ids", inputIds, {numRows});
+  at.sampleRows = check.Buffer("sample_rows", sampleRows, {numReqs});
+  at.sampleSources = check.Buffer("sample_sources", sampleSources, {numReqs});
+  at.positions = check.Buffer("positions", positions, {seqLens.size(0), numRows});
+  at.slots = check.Buffer("slots", slots, {seqLens.size(0), numRows * pcpSize});
+  at.blockTables = check.Buffer("block_tables", blockTables, {seqLens.size(0), numReqs, 1});
+
+  args.numPositions = check.Within("the number of positions", seqLens.size(0), 1, kMaxPositions);
+  args.maxReqs = seqLens.size(1);
+  args.maxRows = positions.size(1);
+  args.tableWidth = sourceTable.size(1);
+  args.numTargetIds = targetIds.size(0);
+  check.Require(slots.size(1) == args.maxRows * pcpSize, "slots must have pcp_size entries a row");
+  check.Require(blockTables.size(1) == args.maxReqs && blockTables.size(2) == args.tableWidth,
+                "block_tables must have seq_lens' requests and source_table's width");
+  check.Launch([=](void* stream) { LaunchFillMetadata(cores, stream, at, args); });
+}
+
+void Implement(torch::Library& library) {
+  library.impl("accept_tokens", AcceptTokens);
+  library.impl("fill_metadata", FillMetadata);
+}
+
+TORCH_LIBRARY(ascend_spec, library) {
+  library.def(
+      "accept_tokens(Tensor plan, Tensor sampled, Tensor(a!) next_ids, Tensor(b!) valid_counts,"
+      " Tensor(c!) rejected, Tensor(d!) seq_lens, int vocab_size, int max_model_len) -> ()");
+  library.def(
+      "fill_metadata(Tensor plan, Tensor seq_lens, Tensor next_ids, Tensor rejected,"
+      " Tensor target_ids, Tensor source_table, Tensor(a!) input_ids, Tensor(b!) sample_rows,"
+      " Tensor(c!) sample_sources, Tensor(d!) positions, Tensor(e!) slots,"
+      " Tensor(f!) block_tables, int num_rows, int num_reqs, int block_size, int world, int rank,"
+      " int interleave, int pcp_size, int pcp_rank, int cores) -> ()");
+}
+
+TORCH_LIBRARY_IMPL(ascend_spec, PrivateUse1, library) { Implement(library); }
+TORCH_LIBRARY_IMPL(ascend_spec, Meta, library) { Implement(library); }
+
+}  // namespace
+}  // namespace ascend_spec

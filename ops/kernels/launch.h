@@ -1,0 +1,58 @@
+// What the torch binding and the kernels share: argument blocks and launch functions.
+#pragma once
+
+#include <stdint.h>
+
+namespace ascend_spec {
+
+// The plan is int32 [1 + requests, kPlanFields], written by the host each step (core/plan.py).
+// Row 0 starts with the number of live requests. Row 1 + r describes request r.
+enum PlanField : int32_t {
+  kRowStart = 0,    // its first row of position 0 on this rank
+  kTokenStart = 1,  // its first token among the target's input ids
+  kComputed = 2,    // tokens cached before this step
+  kScheduled = 3,   // tokens of this step, drafts included
+  kDrafts = 4,      // drafts among them
+  kKnownNext = 5,   // the next token of an unfinished prompt, or -1 if the sampler gives it
+  kHalfRows = 6,    // rows of the head, and of the tail, of a split prefill; 0 if not split
+  kPlanFields = 8,  // a row is one 32-byte unit
+};
+
+struct AcceptArgs {
+  int32_t numReqs;
+  int32_t sampledWidth;
+  int32_t vocabSize;
+  int32_t maxModelLen;
+  int32_t numPositions;
+  int32_t maxReqs;  // row length of seqLens
+};
+
+struct MetadataArgs {
+  int32_t numRows;  // of position 0, padding included
+  int32_t numReqs;  // padding included
+  int32_t numPositions;
+  int32_t maxReqs;  // row length of seqLens, and rows of one block table
+  int32_t maxRows;  // row length of positions; that of slots is pcpSize times as much
+  int32_t tableWidth;
+  int32_t numTargetIds;
+  int32_t blockSize;
+  int32_t world;  // ranks that share the KV cache
+  int32_t rank;
+  int32_t interleave;
+  int32_t pcpSize;
+  int32_t pcpRank;
+};
+
+struct AcceptBuffers {
+  uint8_t *plan, *sampled, *nextIds, *validCounts, *rejected, *seqLens;
+};
+
+struct MetadataBuffers {
+  uint8_t *plan, *seqLens, *nextIds, *rejected, *targetIds, *sourceTable;
+  uint8_t *inputIds, *sampleRows, *sampleSources, *positions, *slots, *blockTables;
+};
+
+void LaunchAcceptTokens(void* stream, const AcceptBuffers& at, AcceptArgs args);
+void LaunchFillMetadata(uint32_t cores, void* stream, const MetadataBuffers& at, MetadataArgs args);
+
+}  // namespace ascend_spec
