@@ -61,20 +61,24 @@ class TrainableDraft(nn.Module):
         self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.rotary = LlamaRotaryEmbedding(config)
 
-    def forward(self, aux: Tensor, embeds: Tensor, first: int, depth: int) -> list[Tensor]:
-        """Drafts `depth` positions from each row t >= first, as at inference but teacher-forced.
+    def forward(self, aux: Tensor, embeds: Tensor, first: int, rows: list[int]) -> list[Tensor]:
+        """Drafts from each token t >= first, as at inference but teacher-forced.
 
-        aux is [rows, T, 3 * hidden]; embeds is [rows, T + depth, hidden], not shifted.
+        aux is [rows, T, 3 * hidden]; embeds is [rows, T + positions, hidden], not shifted.
+        Position j runs on the first rows[j] sequences.
         """
         length = aux.shape[1]
         hidden, start = self.fc(aux), 0
-        keys, values, outputs = [], [], []
-        for step in range(depth):
+        keys: list[Tensor] = []
+        values: list[Tensor] = []
+        outputs = []
+        for step, count in enumerate(rows):
+            hidden, embeds = hidden[:count], embeds[:count]
             rotary = self.rotary(hidden, torch.arange(start + step, length + step)[None])
             shifted = embeds[:, start + step + 1 : length + step + 1]
             q, k, v = self.midlayer.project(shifted, hidden, rotary)
-            keys.append(k)
-            values.append(v)
+            keys = [key[:count] for key in (*keys, k)]
+            values = [value[:count] for value in (*values, v)]
             skip, start = first - start, first
             hidden = self.midlayer.finish(hidden[:, skip:], q[:, :, skip:], keys, values)
             outputs.append(self.norm(hidden))

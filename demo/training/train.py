@@ -19,9 +19,10 @@ from demo.training.model import TrainableDraft
 
 DRAFT_VOCAB = 7168  # the largest multiple of 1,024 that keeps the file under 20 MB
 DEPTH = 3
-ROWS = 24
+ROWS = 18
+ROWS_AT_POSITION = [ROWS, 7, 4]  # later positions need less data, and cost as much
 LABEL_TEMPERATURE = 0.6  # sharpened, because greedy verification rewards only the top token
-STEP_WEIGHTS = (1.0, 0.7, 0.5)
+STEP_WEIGHTS = (1.0, 0.5, 0.3)
 
 
 @dataclass(frozen=True)
@@ -66,17 +67,17 @@ class Trainer:
         aux, final = batch.states.float().split(3 * self.config.hidden_size, dim=-1)
         first, length = batch.prompt_len - 1, batch.tokens.shape[1] - DEPTH
         embeds = self.embedding[batch.tokens]
-        outputs = self.draft(aux[:, :length] * self.aux_scale, embeds, first, DEPTH)
+        outputs = self.draft(aux[:, :length] * self.aux_scale, embeds, first, ROWS_AT_POSITION)
         final = final[:, first + 1 :]
         labels = (final @ self.head.T / LABEL_TEMPERATURE).softmax(-1)
         live = batch.live(self.config.eos_token_id)[:, first + 1 :]
         total, agreement = torch.zeros(()), []
         for step, output in enumerate(outputs):
-            window = slice(step, step + length - first)
-            keep = live[:, window]
-            predicted, wanted = output[keep], labels[:, window][keep]
+            window = (slice(len(output)), slice(step, step + length - first))
+            keep = live[window]
+            predicted, wanted = output[keep], labels[window][keep]
             logits = predicted @ self.head.T
-            state_loss = smooth_l1_loss(predicted, final[:, window][keep])
+            state_loss = smooth_l1_loss(predicted, final[window][keep])
             total = total + STEP_WEIGHTS[step] * (cross_entropy(logits, wanted) + state_loss)
             agreement.append(float((logits.argmax(-1) == wanted.argmax(-1)).float().mean()))
         return total, agreement
@@ -132,7 +133,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("output", type=Path)
-    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--epochs", type=int, default=2)
     args = parser.parse_args()
     torch.manual_seed(0)
     batches, rng = load_batches(args.data), random.Random(0)

@@ -16,8 +16,9 @@ from ascend_spec.core.buffers import DraftBuffers
 from ascend_spec.core.lengths import HostLengths
 from ascend_spec.core.loop import DraftLoop
 from ascend_spec.core.plan import Shape, StepPlan
-from ascend_spec.hosts.v1 import batch, support
+from ascend_spec.hosts.v1 import batch, fixes, support
 from ascend_spec.hosts.v1.attention import PagedAttention
+from ascend_spec.hosts.v1.context_parallel import ShardedAttention, own_rows
 from ascend_spec.hosts.v1.draft_graph import DraftGraph
 from ascend_spec.hosts.v1.draft_model import Eagle3Draft, MetadataSource
 from ascend_spec.hosts.v1.piecewise import PiecewiseInputs
@@ -29,7 +30,7 @@ class AscendSpecProposer(AscendEagleProposer):
         del self.inputs_embeds, self.hidden_states  # the stock class's two large buffers
         self._plan = StepPlan.idle()
         self._graphs: dict[Shape, DraftGraph] = {}
-        self._attention: PagedAttention | None = None  # until there is a KV cache
+        self._attention: PagedAttention | ShardedAttention | None = None  # until there is a KV cache
         self._piecewise: PiecewiseInputs | None = None
         self._steps = {"graph_replays": 0, "eager_steps": 0}
         logger.info("Drafting with ascend-spec, %d positions.", self.num_speculative_tokens)
@@ -50,7 +51,12 @@ class AscendSpecProposer(AscendEagleProposer):
         super().initialize_attn_backend(kv_cache_config, kernel_block_sizes)
         del self.loop
         self._allocate(self.kv_cache_gid)
-        self._attention = PagedAttention(self.attn_mask_builder.get_splitfuse_attn_mask())
+        fixes.apply(self.runner)
+        if self.runner.use_cp:
+            builder = self.draft_attn_groups[0].get_metadata_builder()
+            self._attention = ShardedAttention(self.runner, builder, self.loop.layout)
+        else:
+            self._attention = PagedAttention(self.attn_mask_builder.get_splitfuse_attn_mask())
         dispatcher = self.runner.cudagraph_dispatcher
         if self.use_cuda_graph and dispatcher.cudagraph_mode.has_piecewise_cudagraphs():
             max_rows = self.compilation_config.max_cudagraph_capture_size
@@ -121,14 +127,21 @@ class AscendSpecProposer(AscendEagleProposer):
         return common_attn_metadata, slice(int(self._plan.scheduled.sum())), None, None
 
     def _propose(
-        self, *, target_hidden_states: Tensor, target_model_batch_desc: Any, **unused: Any
+        self,
+        *,
+        target_hidden_states: Tensor,
+        common_attn_metadata: Any,
+        target_model_batch_desc: Any,
+        **unused: Any,
     ) -> Tensor:
         plan = self._plan
         rows = int(plan.local_rows.sum())
         mode, shape = self._dispatch(Shape(rows, plan.num_reqs), target_model_batch_desc.uniform)
+        if self.pcp_size > 1:
+            target_hidden_states = own_rows(target_hidden_states, plan, self.loop.layout)
         with self._forward_context(shape, live_rows=rows, mode=mode):
             self._take_hidden_states(target_hidden_states)
-            self._draft(plan, shape, mode, self._metadata_source(plan, shape))
+            self._draft(plan, shape, mode, self._metadata_source(plan, shape, common_attn_metadata))
         self._steps["graph_replays" if mode == CUDAGraphMode.FULL else "eager_steps"] += 1
         return self.loop.publish(plan.num_reqs)
 
@@ -154,14 +167,14 @@ class AscendSpecProposer(AscendEagleProposer):
             model = Eagle3Draft(self.model, metadata_at, piecewise)
             self.loop.run(model, shape, split_prefill=bool(plan.half_rows.any()))
 
-    def _metadata_source(self, plan: StepPlan, shape: Shape) -> MetadataSource:
+    def _metadata_source(self, plan: StepPlan, shape: Shape, common: Any = None) -> MetadataSource:
         fetch_valid_counts = partial(batch.valid_counts_cpu, self.runner, plan)
         lengths = HostLengths(plan, shape, self.runner.max_model_len, fetch_valid_counts)
 
         def metadata_at(position: int) -> dict[str, Any]:
             assert self._attention is not None
             views = self.loop.buffers.views(position, shape)
-            metadata = self._attention.metadata(position, views, lengths)
+            metadata = self._attention.metadata(position, views, lengths, common)
             return dict.fromkeys(self.attn_layer_names, metadata)
 
         return metadata_at

@@ -11,8 +11,7 @@ from ascend_spec.config import UnsupportedSetup
 
 HOST_RELEASE = (0, 23, 0)
 MAX_POSITIONS = 15  # the attention op takes at most 16 query rows for a decode
-DRAFT_CLASS = "Eagle3LlamaForCausalLM"
-_DRAFT_ARCHITECTURES = {DRAFT_CLASS, "LlamaForCausalLMEagle3"}
+_DRAFT_ARCHITECTURES = {"Eagle3LlamaForCausalLM", "LlamaForCausalLMEagle3"}
 # Rotary types whose frequencies do not depend on the length of the table.
 _EXTENSIBLE_ROTARY = ("default", "llama3")
 
@@ -121,9 +120,29 @@ def _parallel_rules(config: Any) -> Iterator[Rule]:
         config.speculative_config.draft_tensor_parallel_size != parallel.tensor_parallel_size,
         "a draft_tensor_parallel_size other than the target's: leave it out",
     )
+    if parallel.prefill_context_parallel_size * parallel.decode_context_parallel_size > 1:
+        yield from _context_parallel_rules(config)
+
+
+def _context_parallel_rules(config: Any) -> Iterator[Rule]:
+    model, scheduler = config.model_config, config.scheduler_config
+    yield model.use_mla, "context parallelism with an MLA target"
+    yield model.get_sliding_window(), "context parallelism with sliding-window attention"
+    yield (  # the backend would not attend to a cached prefix
+        config.cache_config.enable_prefix_caching and not scheduler.enable_chunked_prefill,
+        "context parallelism with prefix caching but no chunked prefill: enable chunked prefill",
+    )
+    yield (  # the backend's mask is that long, and has to cover a block
+        model.max_model_len < config.cache_config.block_size,
+        f"context parallelism with --max-model-len below {config.cache_config.block_size}",
+    )
+    # Below this, padding the prompts can give a rank more rows than the target is compiled for.
+    rows = scheduler.max_num_seqs * max(config.speculative_config.num_speculative_tokens + 1, 3)
     yield (
-        parallel.prefill_context_parallel_size * parallel.decode_context_parallel_size > 1,
-        "context parallelism",
+        config.parallel_config.prefill_context_parallel_size > 1
+        and scheduler.max_num_batched_tokens < rows,
+        f"prefill context parallelism with --max-num-batched-tokens below {rows}: raise it, or "
+        "lower --max-num-seqs",
     )
 
 

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+REQUIREMENTS := ascend_spec/emulator/requirements.txt
+
+# With a real torch_npu, the venv borrows the machine's own torch, vllm and vllm-ascend.
+HAS_NPU := $(shell $(PYTHON) -I -c "from importlib.util import find_spec as f; print(f('torch_npu') and 'yes' or '')")
+RUN := $(if $(HAS_NPU),$(BIN)/python,$(BIN)/ascend-spec emulate -- python)
+
+.PHONY: setup demo test lint
+
+setup: .venv/installed
+
+.venv/installed: $(REQUIREMENTS) requirements-dev.txt pyproject.toml
+ifeq ($(HAS_NPU),)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install $$(grep '^torch==' $(REQUIREMENTS))
+	$(BIN)/pip install --no-deps -r $(REQUIREMENTS)
+else
+	$(PYTHON) -m venv --system-site-packages .venv
+endif
+	$(BIN)/pip install --no-warn-conflicts -r requirements-dev.txt -e .
+	touch $@
+
+demo: setup
+	$(RUN) -m demo.run
+
+test: setup
+	$(RUN) -m pytest $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

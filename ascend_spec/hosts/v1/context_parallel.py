@@ -1,0 +1,66 @@
+"""The drafter's attention metadata, and its rows, when the KV cache is spread over ranks."""
+
+from copy import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from vllm_ascend.attention.attention_v1 import AscendMetadata
+from vllm_ascend.attention.context_parallel.common_cp import AscendMetadataForDecode
+
+from ascend_spec.core.buffers import PositionViews
+from ascend_spec.core.layout import KVLayout
+from ascend_spec.core.lengths import HostLengths
+from ascend_spec.core.plan import StepPlan
+
+
+class ShardedAttention:
+    """Each rank attends to its own shard, and the backend merges the results."""
+
+    def __init__(self, runner: Any, builder: Any, layout: KVLayout) -> None:
+        self._runner, self._builder, self._layout = runner, builder, layout
+
+    def metadata(self, position: int, views: PositionViews, lengths: HostLengths, common: Any) -> Any:
+        """`common` is the target's metadata for this step, or None in a dummy run."""
+        if position == 0 and common is not None and self._runner.pcp_manager.num_prefill_reqs:
+            return self._with_prefills(views, lengths, common)
+        rows, reqs = len(views.positions), len(views.block_table)
+        local = self._layout.local_lengths(lengths.kv_lengths(position))
+        # Position 0 has the target's rows and keys, and so its mask. One row needs no mask.
+        mask = None if position else self._runner.pcp_manager.dcp_mtp_attn_mask.gpu[:reqs]
+        by_rank = (reqs, self._runner.pcp_size, self._runner.dcp_size)  # only our entry is read
+        return AscendMetadata(
+            num_actual_tokens=rows,
+            num_decode_tokens=rows,
+            num_decodes=reqs,
+            actual_seq_lengths_q=lengths.query_ends(position),
+            block_tables=views.block_table,
+            slot_mapping=views.slots,
+            decode_meta=AscendMetadataForDecode(
+                num_computed_tokens_of_pcp_dcp=np.broadcast_to(local[:, None, None], by_rank),
+                block_tables=views.block_table,
+                dcp_mtp_attn_mask=mask,
+            ),
+        )
+
+    def _with_prefills(self, views: PositionViews, lengths: HostLengths, common: Any) -> Any:
+        """The target's head/tail split and earlier chunks, over the drafter's buffers."""
+        own = copy(common)
+        # The runner has since overwritten these offsets with those of the unsplit batch.
+        own.query_start_loc_cpu = torch.tensor([0, *lengths.query_ends(0)], dtype=torch.int32)
+        own.block_table_tensor, own.slot_mapping = views.block_table, views.slots
+        return self._builder.build(0, own)
+
+
+def own_rows(gathered: Tensor, plan: StepPlan, layout: KVLayout) -> Tensor:
+    """This rank's rows of the target's states, which the runner has gathered from all ranks.
+
+    There, a request spans pcp_size times its local rows, and its tokens come first, in order.
+    """
+    starts, half = (np.repeat(x, plan.local_rows) for x in (plan.row_starts, plan.half_rows))
+    row = np.arange(len(starts)) - starts
+    head_shift, tail_shift = layout.pcp_rank, 2 * layout.pcp_size - 2 - layout.pcp_rank
+    index = starts * layout.pcp_size + row + half * np.where(row < half, head_shift, tail_shift)
+    on_device = torch.from_numpy(index).pin_memory().to(gathered.device, non_blocking=True)
+    return gathered.index_select(0, on_device)

@@ -1,0 +1,25 @@
+"""The mask for verifying drafts assumes that tokens alternate between ranks one at a time.
+
+It is wrong for any other interleave, and hides nothing from a query that precedes the rank's
+first key. A query must see exactly the keys up to and including its own.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ascend_spec.hosts.v1.batch import kv_layout
+
+
+def apply(runner: Any) -> None:
+    manager, layout = runner.pcp_manager, kv_layout(runner, group=0)
+
+    def mask_for_decode(computed: list[int], scheduled: np.ndarray) -> torch.Tensor:
+        mask = manager.dcp_mtp_attn_mask.np[: len(computed)]  # [requests, K + 1, keys]
+        _, rows, keys = mask.shape
+        visible = layout.local_lengths(np.add.outer(computed, np.arange(1, rows + 1)))
+        np.greater_equal(np.arange(keys), visible[..., None], out=mask)
+        return torch.from_numpy(mask)
+
+    manager.generate_mtp_attention_mask_for_decode = mask_for_decode

@@ -1,0 +1,123 @@
+"""Starts `vllm serve` with the demo pair on loopback, and reads its counters."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+from openai import OpenAI
+from prometheus_client.parser import text_string_to_metric_families
+
+TARGET = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DRAFT = Path(__file__).parent / "draft"
+PROMPTS = Path(__file__).with_name("prompts.txt").read_text().splitlines()  # none is trained on
+POSITIONS = 3
+START_TIMEOUT_S = 1200
+
+_ENVIRONMENT = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_SERVER_DEV_MODE": "1",  # opens /collective_rpc, through which the replays are read
+}
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    steps: int  # in which drafts were verified, summed over requests
+    accepted: list[int]  # at each draft position
+
+    @property
+    def length(self) -> float:
+        return 1 + sum(self.accepted) / self.steps
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    process: subprocess.Popen[bytes]
+
+    @property
+    def client(self) -> OpenAI:
+        http = httpx.Client(trust_env=False)
+        return OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0, http_client=http)
+
+    def is_up(self) -> bool:
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{self.url}/health", trust_env=False).is_success
+        return False
+
+    def acceptance(self) -> Acceptance:
+        metrics = httpx.get(f"{self.url}/metrics", trust_env=False).raise_for_status().text
+        samples = [s for family in text_string_to_metric_families(metrics) for s in family.samples]
+
+        def totals(name: str) -> list[int]:
+            return [int(s.value) for s in samples if s.name == f"vllm:spec_decode_{name}_total"]
+
+        return Acceptance(totals("num_drafts")[0], totals("num_accepted_tokens_per_pos"))
+
+    def drafter_stats(self) -> dict[str, int]:
+        call = {"method": "ascend_spec_stats"}
+        reply = httpx.post(f"{self.url}/collective_rpc", json=call, timeout=60, trust_env=False)
+        return dict(reply.raise_for_status().json()["results"][0])
+
+
+def serve_command(port: int, target: str, draft: Path, flags: Sequence[str]) -> list[str]:
+    speculation = {"method": "eagle3", "model": str(draft), "num_speculative_tokens": POSITIONS}
+    return [
+        *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", target),
+        *("--host", "127.0.0.1", "--port", str(port)),
+        *("--speculative-config", json.dumps(speculation)),
+        *("--additional-config", json.dumps({"ascend_spec": {"enabled": True}})),
+        # Small, so that it starts quickly on a CPU.
+        *("--max-model-len", "512", "--max-num-seqs", "8", "--max-num-batched-tokens", "256"),
+        *("--kv-cache-memory-bytes", str(2**28)),
+        *("--compilation-config", json.dumps({"cudagraph_mode": "FULL_DECODE_ONLY"})),
+        *flags,
+    ]
+
+
+@contextmanager
+def serve(
+    log: Path,
+    flags: Sequence[str] = (),
+    target: str = TARGET,
+    draft: Path = DRAFT,
+    on_wait: Callable[[], object] = lambda: None,
+) -> Iterator[Server]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with log.open("wb") as output:
+        command = serve_command(port, target, draft, flags)
+        process = subprocess.Popen(
+            command, stdout=output, stderr=output, env=os.environ | _ENVIRONMENT
+        )
+    server = Server(f"http://127.0.0.1:{port}", process)
+    try:
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while not server.is_up():
+            if process.poll() is not None or time.monotonic() > deadline:
+                tail = "\n".join(log.read_text(errors="replace").splitlines()[-40:])
+                raise RuntimeError(f"vllm serve did not start. The end of {log}:\n{tail}")
+            on_wait()
+            time.sleep(1)
+        yield server
+    finally:
+        _stop(process)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    if process.poll() is not None:
+        return
+    family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    process.terminate()
+    for straggler in psutil.wait_procs(family, timeout=20)[1]:
+        with suppress(psutil.NoSuchProcess):
+            straggler.kill()

@@ -1,0 +1,109 @@
+"""Output equals transformers', and drafts equal the dense reference's, across the matrix."""
+
+import pytest
+
+from tests.harness import workloads
+from tests.harness.engine import TOKEN_BUDGET, Setup
+from tests.harness.tiny_models import HEAD, HEADS, WIDTH
+
+ONE_KV_SHARD = [
+    Setup(),
+    Setup(mode="NONE", asynchronous=False),
+    Setup(k=2, mode="PIECEWISE", family="qwen3"),
+    Setup(k=5, mode="FULL_AND_PIECEWISE", asynchronous=False, family="qwen2", kv_heads=1),
+    Setup(k=1),
+    Setup(k=15),
+    Setup(k=4, mode="FULL_AND_PIECEWISE", dtype="bfloat16"),
+    Setup(k=7, dtype="float16", asynchronous=False),
+    Setup(tp=2),
+]
+DCP = {"tp": 2, "dcp": 2, "kv_heads": 1}
+CONTEXT_PARALLEL = [
+    Setup(pcp=2),
+    Setup(pcp=2, k=5, interleave=128, mode="NONE", asynchronous=False),
+    Setup(pcp=3, k=1, interleave=128, asynchronous=False),
+    Setup(pcp=4, k=5, mode="NONE"),
+    Setup(pcp=2, tp=2, interleave=128),
+    Setup(**DCP, asynchronous=False),
+]
+
+
+def grouped(setup):
+    """All tests of one engine go to one pytest worker."""
+    return pytest.param(setup, id=str(setup), marks=pytest.mark.xdist_group(str(setup)))
+
+
+@pytest.fixture(scope="module", params=map(grouped, CONTEXT_PARALLEL + ONE_KV_SHARD))
+def bench(request, open_bench):
+    with open_bench(request.param) as bench:
+        yield bench
+
+
+def assert_provoked(workload, run, setup):
+    """The workload did meet the trouble that it is named for."""
+    steps = run.steps
+    if workload is workloads.steady:
+        assert set(range(min(setup.k, 3) + 1)) <= set(run.accepted_counts)
+    elif workload is workloads.decode_shaped_chunk:
+        assert (steps[1]["scheduled"], steps[1]["offered"]) == ([setup.k + 1], [0])
+    elif workload is workloads.full_batches:
+        assert any(sum(s["scheduled"]) == TOKEN_BUDGET and any(s["offered"]) for s in steps)
+    elif workload is workloads.uneven_chunks:
+        assert steps[1]["scheduled"] == [TOKEN_BUDGET - 1, 1]
+    elif workload is workloads.changing_batch:
+        assert any(len(step["requests"]) > 4 and all(step["offered"]) for step in steps)
+    elif workload is workloads.shared_prefix:
+        assert max(run.cached_tokens) >= setup.span
+    elif workload is workloads.preemption:
+        assert any(step["preempted"] for step in steps)
+    elif workload is workloads.length_limit:
+        ends = {len(r.prompt) + len(out) for r, out in zip(run.requests, run.outputs, strict=True)}
+        assert ends == {setup.max_len}
+    elif workload is workloads.json_schema and not setup.asynchronous:
+        assert any(len(set(step["scheduled"])) > 1 and any(step["offered"]) for step in steps)
+
+
+@pytest.mark.parametrize("workload", workloads.ALL, ids=lambda workload: workload.__name__)
+def test_drafts_are_exact(bench, workload):
+    setup = bench.setup
+    run = bench.run_exactly(workload(setup))
+    assert_provoked(workload, run, setup)
+    for step in run.steps:
+        if len(step["requests"]) <= 4 and set(step["offered"]) == {setup.k}:
+            assert step["replayed"] == setup.replays_drafts
+        assert step["agreements"] == [True]  # data-parallel ranks agree once a step
+
+
+def test_a_replayed_step_issues_few_eager_ops(bench):
+    if not bench.setup.replays_drafts:
+        pytest.skip("no step replays a draft graph")
+    run = bench.engine.generate(workloads.changing_batch(bench.setup), count_ops=True)
+    replayed = [step for step in run.steps if step["replayed"]]
+    assert {len(step["requests"]) for step in replayed} >= {1, 2, 4}
+    for step in replayed:
+        assert len(step["ops"]) == (10 if bench.setup.pcp > 1 else 7), step["ops"]
+        assert "ascend_spec::accept_tokens" in step["ops"]
+        assert "ascend_spec::fill_metadata" not in step["ops"]  # it is in the graph
+        assert not step["draft_collectives"]
+
+
+def test_an_idle_data_parallel_step_agrees_once_and_writes_no_kv(bench):
+    if bench.setup.pcp > 1:
+        pytest.skip("the host refuses PCP with data parallelism")
+    bench.engine.generate(workloads.steady(bench.setup))
+    before = bench.engine.call("kv_digest")
+    assert bench.engine.call("idle_step") == 1
+    assert bench.engine.call("kv_digest") == before
+
+
+def test_the_drafter_gathers_no_states_but_the_rows_sampled_after_a_prefill(bench):
+    setup = bench.setup
+    if setup.pcp == 1 or setup.tp > 1:
+        pytest.skip("for PCP alone")
+    requests = workloads.steady(setup)
+    prefill, *decodes = bench.engine.generate(requests).steps
+    of_states = [shape for _, shape in prefill["draft_collectives"] if shape[-1] == WIDTH]
+    assert of_states == [(len(requests), 2, WIDTH)]
+    in_decodes = [collective for step in decodes for collective in step["draft_collectives"]]
+    in_decodes += bench.engine.call("collectives_in_draft_graphs")
+    assert {shape[1:] for _, shape in in_decodes} == {(HEADS, HEAD + 1)}  # attention's merges

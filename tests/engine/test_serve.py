@@ -1,0 +1,61 @@
+"""`vllm serve` with SmolLM2 and the demo draft, through the OpenAI API."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ascend_spec.reference.eagle3 import DenseEagle3
+from demo.server import DRAFT, POSITIONS, PROMPTS, TARGET, serve
+
+MAX_TOKENS = 64
+
+
+def chat_all(server, prompts):
+    """Each chat's prompt and output ids."""
+
+    def chat(prompt):
+        reply = server.client.chat.completions.create(
+            model=TARGET,
+            messages=[{"role": "user", "content": prompt}],
+            max_tokens=MAX_TOKENS,
+            temperature=0,
+            extra_body={"return_token_ids": True},
+        )
+        return reply.prompt_token_ids, reply.choices[0].token_ids
+
+    with ThreadPoolExecutor(len(prompts)) as pool:
+        return list(pool.map(chat, prompts))
+
+
+def reference_accepted_counts(reference, prompt, output):
+    """Checks the output against transformers, and speculates along it."""
+    tokens = prompt + output
+    for _ in range(POSITIONS):  # the last step verifies drafts past the end of the output
+        tokens.append(int(reference.run_target(tokens)[0][-1].argmax()))
+    logits, states = reference.run_target(tokens)
+    assert logits[len(prompt) - 1 : -1].argmax(-1).tolist() == tokens[len(prompt) :]
+    known, counts = len(prompt) + 1, []
+    while known < len(prompt) + len(output):
+        drafts, _ = reference.draft(tokens[:known], states, POSITIONS)
+        misses = [i for i, draft in enumerate(drafts) if draft != tokens[known + i]]
+        counts.append(min(misses, default=POSITIONS))
+        known += counts[-1] + 1
+    return counts
+
+
+def assert_equals_reference(server, prompts):
+    chats = chat_all(server, prompts)
+    acceptance = server.acceptance()
+    assert server.drafter_stats()["graph_replays"] > 0
+    reference = DenseEagle3(TARGET, DRAFT)
+    counts = [count for chat in chats for count in reference_accepted_counts(reference, *chat)]
+    assert acceptance.steps == len(counts)
+    assert acceptance.accepted == [sum(c > i for c in counts) for i in range(POSITIONS)]
+    print(acceptance, f"length {acceptance.length:.3f}")
+    return acceptance
+
+
+@pytest.mark.emulated
+def test_the_demo_pair(tmp_path):
+    with serve(tmp_path / "log", ["--dtype", "float32"]) as server:
+        assert assert_equals_reference(server, PROMPTS).length >= 1.6

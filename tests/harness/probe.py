@@ -1,0 +1,189 @@
+"""A vLLM worker extension that watches the drafter from inside the real engine.
+
+It copies what it sees on the device and reads it afterwards, so it adds no wait that could hide
+an ordering fault.
+"""
+
+import hashlib
+import os
+from contextlib import ExitStack, contextmanager, nullcontext
+from unittest.mock import patch
+
+import torch
+import wrapt
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from vllm.config import CUDAGraphMode
+
+from ascend_spec.hosts.v1 import fixes
+from ascend_spec.hosts.v1.draft_model import Eagle3Draft
+from tests.harness import sabotage
+from tests.harness.engine import WITHOUT_FIX
+
+
+class LogitTap:
+    """Installed before capture, so that its copies are part of every graph."""
+
+    logits = None  # [positions, requests, draft vocab]
+    position = 0
+
+    @classmethod
+    def note_position(cls, forward, model, args, kwargs):
+        cls.position = args[0]
+        return forward(*args, **kwargs)
+
+    @classmethod
+    def keep(cls, compute, model, args, kwargs):
+        logits = compute(*args, **kwargs)
+        if cls.logits is None:  # the profile run, which has the most requests
+            cls.logits = logits.new_zeros(15, *logits.shape)
+        cls.logits[cls.position, : len(logits)].copy_(logits)
+        return logits
+
+
+wrapt.wrap_function_wrapper(Eagle3Draft, "forward", LogitTap.note_position)
+wrapt.wrap_function_wrapper(Eagle3Draft, "logits", LogitTap.keep)
+
+if left_out := os.environ.get(WITHOUT_FIX):
+    getattr(fixes, left_out).apply = lambda runner: None
+
+
+class DeviceOps(TorchDispatchMode):
+    """Names the non-view ops that touch the NPU, attention updates aside."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **(kwargs or {}))
+        tensors = [x for x in tree_leaves((args, kwargs, result)) if isinstance(x, torch.Tensor)]
+        is_update = op.name() == "npu::npu_fused_infer_attention_score.out"
+        if not op.is_view and not is_update and any(x.device.type == "npu" for x in tensors):
+            self.names.append(op.name())
+        return result
+
+
+@contextmanager
+def recording_collectives(log):
+    """Notes each collective's name, and the shape of what this rank sends."""
+
+    def recorded(name, sent):
+        collective = getattr(torch.distributed, name)
+
+        def call(*args, **kwargs):
+            log.append((name, tuple(args[sent].shape)))
+            return collective(*args, **kwargs)
+
+        return call
+
+    sent_argument = {"all_reduce": 0, "all_gather_into_tensor": 1, "all_to_all_single": 1}
+    with patch.multiple(torch.distributed, **{n: recorded(n, i) for n, i in sent_argument.items()}):
+        yield
+
+
+def _to_host(value):
+    return value.cpu().float().numpy() if isinstance(value, torch.Tensor) else value
+
+
+class Probe:
+    def start_recording(self, count_ops=False):
+        runner = self.model_runner
+        self.steps, self.patches = [], ExitStack()
+        propose, agree = runner.propose_draft_token_ids, runner._sync_metadata_across_dp
+        agreements, collectives = [], []
+        self.patches.enter_context(recording_collectives(collectives))
+
+        def recorded_agree(*args, **kwargs):
+            agreements.append(kwargs.get("is_draft_model"))
+            return agree(*args, **kwargs)
+
+        def recorded_propose(sampled, sampling, scheduled, verified, *args):
+            agreements.clear()
+            before = len(collectives)
+            replays = self._replays()
+            with DeviceOps() if count_ops else nullcontext() as ops:
+                drafts = propose(sampled, sampling, scheduled, verified, *args)
+            ids = list(runner.input_batch.req_ids)
+            self.steps.append(
+                {
+                    "requests": ids,
+                    "offered": verified.num_draft_tokens if verified else [0] * len(ids),
+                    "offered_ids": verified and verified.draft_token_ids.clone(),
+                    "scheduled": [scheduled.num_scheduled_tokens[name] for name in ids],
+                    "mid_prompt": runner.discard_request_mask.np[: len(ids)].tolist(),
+                    "sampled": sampled.clone(),
+                    "drafts": drafts.clone(),
+                    "logits": self._tapped(*drafts.shape),
+                    "replayed": self._replays() > replays,
+                    "preempted": len(scheduled.preempted_req_ids or ()),
+                    "agreements": list(agreements),
+                    "ops": ops and ops.names,
+                    "target_collectives": collectives[:before],
+                    "draft_collectives": collectives[before:],
+                }
+            )
+            collectives.clear()
+            return drafts
+
+        self.patches.enter_context(patch.object(runner, "propose_draft_token_ids", recorded_propose))
+        self.patches.enter_context(patch.object(runner, "_sync_metadata_across_dp", recorded_agree))
+
+    def stop_recording(self):
+        self.patches.close()
+        return [{key: _to_host(value) for key, value in step.items()} for step in self.steps]
+
+    def _replays(self):
+        stats = getattr(self, "ascend_spec_stats", None)  # the stock drafter has none
+        return stats()["graph_replays"] if stats else 0
+
+    @staticmethod
+    def _tapped(requests, positions):
+        if LogitTap.logits is None:
+            return None
+        return LogitTap.logits[:positions, :requests].transpose(0, 1).clone()
+
+    def drafter_class(self):
+        return type(self.model_runner.drafter).__name__
+
+    def device_counters(self):
+        import torch_npu
+
+        return torch_npu.emulator_counters()
+
+    def kv_digest(self):
+        digest = hashlib.sha256()
+        for cache in tree_leaves(self.model_runner.kv_caches):
+            digest.update(cache.cpu().view(torch.uint8).numpy())
+        return digest.hexdigest()
+
+    def idle_step(self):
+        """What an idle data-parallel rank does. Returns the drafter's agreement calls."""
+        runner = self.model_runner
+        agree = runner._sync_metadata_across_dp
+        with patch.object(runner, "_sync_metadata_across_dp", side_effect=agree) as spy:
+            self.execute_dummy_batch()
+        return sum(bool(call.kwargs.get("is_draft_model")) for call in spy.call_args_list)
+
+    def sabotage(self, name, *args):
+        self.undo_sabotage = ExitStack()
+        fault = getattr(sabotage, name)
+        self.undo_sabotage.enter_context(fault(self.model_runner.drafter, *args))
+        if not fault.after_capture:
+            self._recapture()
+
+    def repair(self):
+        self.undo_sabotage.close()
+        self._recapture()
+
+    def collectives_in_draft_graphs(self):
+        log = []
+        with recording_collectives(log):
+            self._recapture()
+        return log
+
+    def _recapture(self):
+        drafter = self.model_runner.drafter
+        old, drafter._graphs = drafter._graphs, {}
+        for shape in old:
+            drafter.dummy_run(shape.rows, shape.reqs, CUDAGraphMode.FULL)

@@ -1,0 +1,96 @@
+"""Tiny target and draft pairs, built so that a comparison can fail.
+
+The target maps a token to a fixed successor, disturbed by random layers. The draft's first head
+copies its own token, so it is right often enough to give every accepted count. Its other heads
+attend at random, so its logits move with every key.
+"""
+
+import torch
+from safetensors.torch import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+
+WIDTH = HEAD = 128
+HEADS = 4
+VOCAB, DRAFT_VOCAB = 257, 240  # every byte, and an end token
+EOS = 256
+
+
+def _sizes(kv_heads):
+    return {
+        "vocab_size": VOCAB,
+        "hidden_size": WIDTH,
+        "intermediate_size": WIDTH,
+        "head_dim": HEAD,
+        "num_attention_heads": HEADS,
+        "num_key_value_heads": kv_heads,
+        "rms_norm_eps": 1e-5,
+        "tie_word_embeddings": False,
+        "bos_token_id": None,
+        "eos_token_id": EOS,
+    }
+
+
+def _random(rows, columns, gain=1.0):
+    return torch.randn(rows, columns) * gain / columns**0.5
+
+
+def _save_tokenizer(folder):
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({char: i for i, char in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    wrapped = PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|endoftext|>")
+    wrapped.save_pretrained(folder)
+
+
+def _save_target(folder, family, kv_heads, max_positions):
+    sizes = _sizes(kv_heads) | {"num_hidden_layers": 3, "max_position_embeddings": max_positions}
+    if family == "qwen2":  # its heads must add up to the hidden size
+        sizes["num_attention_heads"] = 1
+    config = AutoConfig.for_model(family, **sizes)
+    model = AutoModelForCausalLM.from_config(config).requires_grad_(False)
+    for name, weight in model.named_parameters():
+        if weight.ndim == 2:
+            weight.copy_(_random(*weight.shape, gain=1.7 if "down" in name else 1.2))
+        else:
+            weight.add_(0.1 * torch.randn_like(weight))
+    embedding = model.model.embed_tokens.weight.normal_()
+    model.lm_head.weight.copy_(embedding[torch.randperm(VOCAB)] / WIDTH**0.5)
+    model.save_pretrained(folder)
+    _save_tokenizer(folder)
+    return model.lm_head.weight
+
+
+def _save_draft(folder, target_head, kv_heads):
+    q, o = _random(HEADS * HEAD, 2 * WIDTH), _random(WIDTH, HEADS * HEAD, gain=3)
+    k, v = _random(kv_heads * HEAD, 2 * WIDTH), _random(kv_heads * HEAD, 2 * WIDTH, gain=0.3)
+    q[:HEAD] = k[:HEAD]
+    v[:HEAD, :WIDTH] += torch.eye(WIDTH)
+    o[:, :HEAD] = 4 * torch.eye(WIDTH)
+    vocab = torch.randperm(VOCAB)[:DRAFT_VOCAB].sort().values
+    layer = {f"self_attn.{x}_proj": w for x, w in zip("qkvo", (q, k, v, o), strict=True)}
+    layer |= {f"mlp.{x}_proj": _random(WIDTH, WIDTH) for x in ("gate", "up", "down")}
+    for norm in ("input_layernorm", "hidden_norm", "post_attention_layernorm"):
+        layer[norm] = 1 + 0.1 * torch.randn(WIDTH)
+    weights = {f"midlayer.{name}.weight": weight for name, weight in layer.items()}
+    weights["fc.weight"] = _random(WIDTH, 3 * WIDTH, gain=0.5)
+    weights["norm.weight"] = 1 + 0.1 * torch.randn(WIDTH)
+    weights["lm_head.weight"] = target_head[vocab]
+    weights["d2t"] = vocab - torch.arange(DRAFT_VOCAB)
+    LlamaConfig(
+        architectures=["LlamaForCausalLMEagle3"],
+        num_hidden_layers=1,
+        max_position_embeddings=128,  # shorter than the context, as in published drafts
+        draft_vocab_size=DRAFT_VOCAB,
+        eagle_aux_hidden_state_layer_ids=[0, 1, 2],
+        **_sizes(kv_heads),
+    ).save_pretrained(folder)
+    save_file(weights, folder / "model.safetensors")
+
+
+def build_pair(folder, family, kv_heads, max_positions):
+    torch.manual_seed(0)
+    target, draft = folder / "target", folder / "draft"
+    _save_draft(draft, _save_target(target, family, kv_heads, max_positions), kv_heads)
+    return target, draft

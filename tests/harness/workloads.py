@@ -1,0 +1,102 @@
+"""Seeded batches of requests, each aimed at one kind of trouble."""
+
+import random
+
+from tests.harness.engine import TOKEN_BUDGET, Request
+from tests.harness.tiny_models import EOS
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"name": {"type": "string", "maxLength": 6}, "ok": {"type": "boolean"}},
+    "required": ["name", "ok"],
+    "additionalProperties": False,
+}
+
+
+def prompt(length, seed=0):
+    rng = random.Random(f"{length}/{seed}")
+    return [rng.randrange(EOS) for _ in range(length)]
+
+
+def steady(setup):
+    return [Request(prompt(length), 30) for length in (9, 40, 60)]
+
+
+def short_prompts(setup):
+    """With several ranks, some hold no KV of these."""
+    lengths = {1, 2, setup.k, setup.k + 1, setup.k + 2, 2 * setup.pcp - 1}
+    return [Request(prompt(length), 12) for length in sorted(lengths)]
+
+
+def block_edges(setup):
+    lengths = {126, setup.span - setup.k - 1, setup.span - 1, setup.span, setup.span + 1}
+    return [Request(prompt(length), 10) for length in sorted(lengths)]
+
+
+def decode_shaped_chunk(setup):
+    return [Request(prompt(TOKEN_BUDGET + setup.k + 1), 8)]
+
+
+def full_batches(setup):
+    """Long prompts fill the token budget while other requests decode."""
+    decoding = [Request(prompt(length), 24) for length in (3, 4, 5, 6, 7)]
+    return decoding + [Request(prompt(length), 8, arrives_at=2) for length in (300, 132, 200)]
+
+
+def uneven_chunks(setup):
+    """The second prompt's first chunk is one token, which one rank alone stores."""
+    return [Request(prompt(length), 8) for length in (2 * TOKEN_BUDGET - 1, 50, 150)]
+
+
+def changing_batch(setup):
+    """Grows past the largest graph, then shrinks from the front and the middle."""
+    lengths = (8, 30, 14, 40, 22, 36, 12, 18)
+    return [Request(prompt(5 + i, i), count, arrives_at=i) for i, count in enumerate(lengths)]
+
+
+def shared_prefix(setup):
+    prefix, steps = prompt(2 * setup.span + 10), 2 * setup.span // TOKEN_BUDGET + 4
+    return [Request(prefix + prompt(7, i), 8, arrives_at=steps * i) for i in range(2)]
+
+
+def preemption(setup):
+    """Five requests need a second block at once, and the cache has nine."""
+    wait = 3 * 5 * setup.span // TOKEN_BUDGET
+    return [Request(prompt(setup.span - 8, i), wait + 12 + 2 * setup.k) for i in range(5)]
+
+
+def length_limit(setup):
+    rooms = (setup.k + 2, setup.k, 1, 3 * setup.k + 12)
+    return [Request(prompt(setup.max_len - room), setup.max_len) for room in rooms]
+
+
+def sampled(setup):
+    settings = [{"temperature": 0.3, "seed": 1}, {"temperature": 0.3, "top_k": 5, "top_p": 0.9}, {}]
+    return [Request(prompt(20, i), 20, sampling=own) for i, own in enumerate(settings)]
+
+
+def json_schema(setup):
+    """The grammar trims drafts, so that under sync scheduling decode rows differ in length."""
+    constrained = {"structured_outputs": {"json": SCHEMA}, "ignore_eos": False}
+    return [Request(prompt(20, i), 24, sampling=constrained if i else {}) for i in range(3)]
+
+
+def prompt_logprobs(setup):
+    return [Request(prompt(n), 4, sampling={"prompt_logprobs": 0}) for n in (9, 30, 140)]
+
+
+ALL = [
+    steady,
+    short_prompts,
+    block_edges,
+    decode_shaped_chunk,
+    full_batches,
+    uneven_chunks,
+    changing_batch,
+    shared_prefix,
+    preemption,
+    length_limit,
+    sampled,
+    json_schema,
+    prompt_logprobs,
+]

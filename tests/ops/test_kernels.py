@@ -1,0 +1,208 @@
+"""The compiled kernels against the oracle, and the host's lengths against the kernels'."""
+
+from dataclasses import astuple, dataclass, fields
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from ascend_spec import ops
+from ascend_spec.core.buffers import DraftBuffers
+from ascend_spec.core.layout import KVLayout
+from ascend_spec.core.lengths import HostLengths
+from ascend_spec.core.loop import DraftLoop, TargetBuffers
+from ascend_spec.core.plan import Shape, StepPlan
+from tests.ops import oracle
+
+VOCAB = 1000
+UNTOUCHED = -77
+
+
+@dataclass
+class Request:
+    computed: int
+    scheduled: int
+    drafts: int
+    known_next: int
+    half_rows: int
+
+
+@st.composite
+def layouts(draw):
+    block_size = draw(st.sampled_from([4, 16, 128]))
+    pcp_size, dcp_size = draw(st.integers(1, 4)), draw(st.integers(1, 2))
+    rank = draw(st.integers(0, pcp_size * dcp_size - 1))
+    interleave = draw(st.sampled_from([1, 4, block_size]))
+    return KVLayout(block_size, pcp_size * dcp_size, rank, interleave, pcp_size, rank // dcp_size)
+
+
+@st.composite
+def requests(draw, layout, k, max_len):
+    """A request and its sampled row. It ends near a block edge, near the limit, or anywhere."""
+    edge = layout.block_size * draw(st.integers(0, 8))
+    near = draw(st.sampled_from([edge, max_len, draw(st.integers(1, max_len))]))
+    length = min(max(near + draw(st.integers(-k - 1, k + 1)), 1), max_len)
+    decode = draw(st.booleans())
+    scheduled = draw(st.integers(1, min(length, k + 1 if decode else 600)))
+    drafts = scheduled - 1 if decode else 0
+    known_next = -1 if decode else draw(st.sampled_from([-1, 0, 7]))
+    half_rows = 0 if decode or layout.pcp_size == 1 else -(-scheduled // (2 * layout.pcp_size))
+    valid = draw(st.lists(st.integers(0, VOCAB - 1), min_size=1, max_size=drafts + 1))
+    filler = draw(st.sampled_from([-1, VOCAB]))
+    row = valid + [filler] * (k + 1 - len(valid))
+    return Request(length - scheduled, scheduled, drafts, known_next, half_rows), row
+
+
+@st.composite
+def steps(draw):
+    layout, k = draw(layouts()), draw(st.integers(1, 15))
+    max_len = draw(st.sampled_from([20, 256, 1025]))
+    drawn = draw(st.lists(requests(layout, k, max_len), min_size=1, max_size=5))
+    if max_len == 20:  # more requests than one window of the kernels holds
+        drawn *= draw(st.sampled_from([1, 1, 1, 70]))
+    batch, sampled = zip(*drawn, strict=True)
+    return SimpleNamespace(
+        layout=layout,
+        k=k,
+        max_len=max_len,
+        requests=batch,
+        sampled=torch.tensor(sampled, dtype=torch.int32),
+        padding=draw(st.integers(0, 3)),
+        cores=draw(st.sampled_from([1, 2, k, 40])),
+    )
+
+
+def fill_arguments(loop, shape, cores=1):
+    b, layout = loop.buffers, loop.layout
+    names = "plan seq_lens next_ids rejected input_ids sample_rows sample_sources positions slots"
+    return {
+        **{name: getattr(b, name) for name in [*names.split(), "block_tables"]},
+        **vars(layout),
+        "target_ids": loop.target.input_ids,
+        "source_table": loop.target.block_table,
+        "num_rows": shape.rows,
+        "num_reqs": shape.reqs,
+        "cores": cores,
+    }
+
+
+def make_loop(k, shape, layout, target_ids, table):
+    npu = torch.device("npu")
+    buffers = DraftBuffers.allocate(k, shape, table.shape[1], layout.pcp_size, 1, torch.half, npu)
+    for field in fields(buffers):
+        getattr(buffers, field.name).fill_(UNTOUCHED)
+    return DraftLoop(buffers, TargetBuffers(target_ids.int().npu(), table.int().npu()), layout)
+
+
+def assert_holds(buffer, expected, name):
+    """The buffer starts with `expected`, and nothing after that was written."""
+    assert buffer[: len(expected)].tolist() == expected.tolist(), name
+    assert (buffer[len(expected) :] == UNTOUCHED).all(), f"{name} is written past its rows"
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(steps())
+def test_kernels_equal_the_oracle(step):
+    layout, live = step.layout, len(step.requests)
+    plan = StepPlan(*np.array([astuple(request) for request in step.requests]).T)
+    shape = Shape(int(plan.local_rows.sum()) + step.padding * (step.k + 1), live + step.padding)
+    width = -(-step.max_len // (layout.block_size * layout.world))
+    generator = torch.Generator().manual_seed(0)
+    table = 1 + torch.randperm(shape.reqs * width, generator=generator).view(shape.reqs, width)
+    target_ids = torch.randint(-1, VOCAB, (int(plan.scheduled.sum()),), generator=generator)
+    loop = make_loop(step.k, shape, layout, target_ids, table)
+
+    loop.upload(plan)
+    loop.accept(step.sampled.npu(), VOCAB, step.max_len)
+    torch.ops.ascend_spec.fill_metadata(**fill_arguments(loop, shape, step.cores))
+
+    got = {field.name: getattr(loop.buffers, field.name).cpu() for field in fields(loop.buffers)}
+    accepted = oracle.accept_tokens(step.requests, step.sampled, VOCAB, step.max_len, step.k)
+    for name in ("next_ids", "valid_counts", "rejected"):
+        assert_holds(got[name], accepted[name], name)
+    host = HostLengths(plan, shape, step.max_len, accepted["valid_counts"].numpy)
+    for position, seq_lens in enumerate(accepted["seq_lens"]):
+        assert_holds(got["seq_lens"][position], seq_lens, f"seq_lens[{position}]")
+        if position:
+            expected = oracle.later_position(seq_lens, table, layout, shape)
+        else:
+            expected = oracle.first_position(step.requests, accepted, target_ids, table, layout, shape)
+        for name, values in expected.items():
+            buffer = got[name][position] if got[name].ndim == 2 else got[name]
+            assert_holds(buffer, values, f"{name}[{position}]")
+
+        lengths = [*seq_lens.tolist(), *[0] * step.padding]
+        for row, length in enumerate(lengths):
+            blocks = table[row, : -(-length // (layout.block_size * layout.world))]
+            live_part = blocks if length else torch.tensor([0])
+            assert_holds(got["block_tables"][position, row], live_part, f"table[{position}]")
+
+        host_lengths = host.kv_lengths(position)[:live]
+        assert host_lengths.tolist() == seq_lens.clamp(min=1).tolist()
+        local = [int(oracle.owned(layout, length).sum()) for length in host_lengths]
+        assert layout.local_lengths(host_lengths).tolist() == local
+
+
+@pytest.fixture
+def arguments():
+    shape = Shape(8, 2)
+    loop = make_loop(3, shape, KVLayout(128), torch.zeros(8), torch.ones(2, 3))
+    loop.upload(StepPlan.idle())
+    return fill_arguments(loop, shape)
+
+
+def test_a_step_with_no_request_writes_no_kv(arguments):
+    torch.ops.ascend_spec.fill_metadata(**arguments)
+    slots = arguments["slots"].cpu()
+    assert slots[0, :8].tolist() == [-1] * 8
+    assert slots[1:, :2].tolist() == [[-1, -1]] * 2
+
+
+BAD_ARGUMENTS = [
+    ("slots", lambda x: x.long(), "slots must be Int, not Long"),
+    ("plan", lambda x: x[:2], r"plan must be at least \[3, 8\]"),
+    ("positions", lambda x: x[:2], "positions must be at least"),
+    ("positions", lambda x: x[:, ::2], "positions must be contiguous"),
+    ("source_table", lambda x: x[:, :2].contiguous(), "source_table's width"),
+    ("num_rows", lambda _: 1000, "input_ids must be at least"),
+    ("block_size", lambda _: 0, "block_size must lie in"),
+    ("interleave", lambda _: 3, "interleave must divide block_size"),
+    ("rank", lambda _: 1, r"rank must lie in \[0, 0\]"),
+    ("cores", lambda _: 0, "cores must lie in"),
+]
+
+
+@pytest.mark.parametrize("device", ["npu", "meta"])
+@pytest.mark.parametrize(("name", "spoil", "message"), BAD_ARGUMENTS)
+def test_bad_arguments_are_named(arguments, device, name, spoil, message):
+    arguments = {key: x.to(device) if torch.is_tensor(x) else x for key, x in arguments.items()}
+    torch.ops.ascend_spec.fill_metadata(**arguments)
+    with pytest.raises(RuntimeError, match=f"ascend_spec::fill_metadata: .*{message}"):
+        torch.ops.ascend_spec.fill_metadata(**arguments | {name: spoil(arguments[name])})
+
+
+def test_a_host_tensor_is_refused(arguments):
+    with pytest.raises(RuntimeError, match="target_ids is on cpu"):
+        torch.ops.ascend_spec.fill_metadata(**arguments | {"target_ids": torch.zeros(8).int()})
+
+
+@pytest.mark.parametrize("device", ["npu", "meta"])
+def test_accept_tokens_checks_its_arguments(device):
+    ops.load()
+
+    def call(counts_type, positions):
+        plan, sampled, ids, seq_lens = (
+            torch.zeros(size, dtype=torch.int32, device=device)
+            for size in ((3, 8), (2, 4), 2, (positions, 2))
+        )
+        counts = ids.to(counts_type, copy=True)
+        torch.ops.ascend_spec.accept_tokens(plan, sampled, ids, counts, ids.clone(), seq_lens, 9, 9)
+
+    call(torch.int64, 15)
+    with pytest.raises(RuntimeError, match="accept_tokens: valid_counts must be Long"):
+        call(torch.int32, 15)
+    with pytest.raises(RuntimeError, match=r"positions must lie in \[1, 15\]"):
+        call(torch.int64, 16)
