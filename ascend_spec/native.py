@@ -19,7 +19,7 @@ class BuildError(RuntimeError):
 
 
 def build(name: str, project: Path, sources: Iterable[Path], defines: Mapping[str, str]) -> Path:
-    """Returns the folder of the built libraries. `sources` are the folders that decide staleness."""
+    """Returns the folder of the built libraries. A change under `sources` rebuilds them."""
     defines = {
         "CMAKE_BUILD_TYPE": "Release",
         "TORCH_DIR": str(Path(torch.__file__).parent),

@@ -6,9 +6,6 @@ from typing import Any
 import torch
 
 
-
-
-
 class UpdatableGraph:
     """Captures `work`, whose updatable tasks each wait for an external event.
 

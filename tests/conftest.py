@@ -6,25 +6,17 @@ import os
 import pytest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # engines and their workers share the cores
+os.environ["VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"] = "120"
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
-
-import torch
 
 from ascend_spec.reference.eagle3 import DenseEagle3
 from tests.harness.compare import assert_exact
-from tests.harness.engine import Engine
+from tests.harness.engine import EMULATED, Engine
 from tests.harness.tiny_models import build_pair
 
 
-def pytest_configure():
-    if not hasattr(torch, "npu"):
-        raise pytest.UsageError("torch has no NPU. Run `make test`.")
-
-
 def pytest_runtest_setup(item):
-    import torch_npu
-
-    if item.get_closest_marker("emulated") and not hasattr(torch_npu, "emulator_counters"):
+    if item.get_closest_marker("emulated") and not EMULATED:
         pytest.skip("needs the emulated NPU")
 
 

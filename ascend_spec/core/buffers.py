@@ -23,7 +23,7 @@ class PositionViews:
 
 @dataclass(frozen=True)
 class DraftBuffers:
-    """K is the number of draft positions. Each buffer has one writer, and is named with its reader."""
+    """Each buffer has one writer. Its comment gives its shape, for K positions, and its reader."""
 
     # Written from the host.
     plan: Tensor  # [1 + reqs, PLAN_FIELDS]; both kernels

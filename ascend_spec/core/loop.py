@@ -88,7 +88,9 @@ class DraftLoop:
         self, model: DraftModel, shape: Shape, split_prefill: bool, *states: Tensor
     ) -> list[Tensor]:
         """Each request's last accepted row. That of a split prefill lies on one rank only."""
-        sampled = [state.index_select(0, self.buffers.sample_rows[: shape.reqs]) for state in states]
+        sampled = [
+            state.index_select(0, self.buffers.sample_rows[: shape.reqs]) for state in states
+        ]
         if not split_prefill:
             return sampled
         gathered = model.gather_across_ranks(torch.stack(sampled, dim=1))

@@ -25,7 +25,9 @@ def is_npu(value: Any) -> bool:
     return isinstance(value, Tensor) and value.device.type == "npu"
 
 
-def map_arguments(convert: Callable[[Any], Any], args: Any, kwargs: dict[str, Any]) -> tuple[list, dict]:
+def map_arguments(
+    convert: Callable[[Any], Any], args: Any, kwargs: dict[str, Any]
+) -> tuple[list, dict]:
     def visit(value: Any) -> Any:
         return [convert(v) for v in value] if isinstance(value, list | tuple) else convert(value)
 
@@ -54,7 +56,9 @@ class Operands:
             return alias
         if isinstance(value, Tensor):
             if value.ndim and not self._host_tensors_allowed:
-                raise DeviceError(f"{self.name}: expected NPU tensors, but one is on {value.device}")
+                raise DeviceError(
+                    f"{self.name}: expected NPU tensors, but one is on {value.device}"
+                )
             return value if device.is_wrapped_number(value) else value.clone()
         return _CPU if isinstance(value, torch.device) else value
 
@@ -100,7 +104,9 @@ class _Signature:
 
     def must_wait(self, args: list, kwargs: dict[str, Any]) -> bool:
         if self.indexing:  # a mask has to be counted, and a host index copied
-            return any(not is_npu(i) or i.dtype in (torch.bool, torch.uint8) for i in _flat(args[1]))
+            return any(
+                not is_npu(i) or i.dtype in (torch.bool, torch.uint8) for i in _flat(args[1])
+            )
         return self.data_dependent and kwargs.get("output_size") is None
 
 

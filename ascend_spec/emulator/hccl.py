@@ -26,7 +26,7 @@ class ProcessGroupHCCL(dist.ProcessGroup):
             self.hccl_config: dict[str, Any] = {}
 
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
+        super().__init__(rank, size)  # type: ignore[call-arg]
         self._gloo: Any = dist.ProcessGroupGloo(store, rank, size, timeout)
         self._name = ""
 
@@ -76,7 +76,7 @@ class ProcessGroupHCCL(dist.ProcessGroup):
 
         return self._launch("all_to_all", start, output, source)
 
-    def barrier(self, opts: Any = None) -> _Queued:  # type: ignore[override]
+    def barrier(self, opts: Any = None) -> _Queued:
         queued = self._launch("barrier", self._gloo.barrier)
         streams.drain_current_stream("hccl::barrier")
         return queued

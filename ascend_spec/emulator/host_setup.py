@@ -47,7 +47,7 @@ def _disable_cann_ops(module: Any) -> None:
 
 
 class _SlotMappingKernel:
-    """Stands in for vLLM's Triton kernel, which vllm-ascend calls only without context parallelism."""
+    """Stands in for vLLM's Triton kernel, which is called only without context parallelism."""
 
     def __getitem__(self, grid: tuple[int]) -> Callable[..., None]:
         return self._launch

@@ -37,7 +37,9 @@ def install(torch_npu: ModuleType) -> None:
     sys.modules["torch_npu.npu"] = npu
     sleep_mode = ("NPUPluggableAllocator", "MemPool", "use_mem_pool")
     add_module("torch_npu.npu.memory", **{x: Missing(f"torch.npu.memory.{x}") for x in sleep_mode})
-    add_module("torch_npu._C", _NPUTaskGroupHandle=TaskGroup, _weak_ref_tensor=device.weak_reference)
+    add_module(
+        "torch_npu._C", _NPUTaskGroupHandle=TaskGroup, _weak_ref_tensor=device.weak_reference
+    )
     add_module("torch_npu._C._distributed_c10d", ProcessGroupHCCL=hccl.ProcessGroupHCCL)
     add_module("torch_npu.atb", **ops, __getattr__=missing_ops("torch_npu.atb"))
     add_module("torch_npu.op_plugin.atb._atb_ops", _register_atb_extensions=lambda: None)

@@ -72,7 +72,9 @@ def route_allocations() -> None:
 def _submit(stream_id: int, work: Work, **options: bool) -> None:
     if capture := capture_of(stream_id):
         if Runtime.recording:
-            raise DeviceError(f"{work.name}: only the group's own ops may be issued in a task group")
+            raise DeviceError(
+                f"{work.name}: only the group's own ops may be issued in a task group"
+            )
         capture.steps.append(work)
         if stream_id != capture.origin:
             capture.unjoined[stream_id] = now()
@@ -197,7 +199,9 @@ class Event:
     def record(self, stream: Stream | None = None) -> None:
         stream = stream or current_stream()
         capture = capture_of(stream.stream_id)
-        self._record = _CapturedRecord(capture, stream.stream_id, now()) if capture else stream.end()
+        self._record = (
+            _CapturedRecord(capture, stream.stream_id, now()) if capture else stream.end()
+        )
 
     def wait(self, stream: Stream | None = None) -> None:
         stream, record = stream or current_stream(), self._record

@@ -24,7 +24,7 @@ TEMPERATURE = 0.5
 
 
 class BatchDecoder:
-    """Runs rows of equal length over a preallocated cache, which `generate` would copy each step."""
+    """Runs rows of equal length. Unlike `generate`, it does not copy its cache each step."""
 
     def __init__(self, model: Any, rows: int, length: int) -> None:
         self.body, config = model.model, model.config

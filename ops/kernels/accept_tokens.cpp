@@ -44,7 +44,8 @@ class AcceptTokens {
       for (int32_t i = 0; i < count; ++i) {
         const int32_t length = accepted[i] + position;
         // 0 marks a row past the length limit: it writes no KV.
-        seqLens_.Put(position * args_.maxReqs + first + i, length <= args_.maxModelLen ? length : 0);
+        seqLens_.Put(position * args_.maxReqs + first + i,
+                     length <= args_.maxModelLen ? length : 0);
       }
     }
   }
@@ -74,18 +75,21 @@ class AcceptTokens {
 
 }  // namespace ascend_spec
 
-extern "C" __global__ __aicore__ void accept_tokens(GM_ADDR plan, GM_ADDR sampled, GM_ADDR nextIds,
-                                                    GM_ADDR validCounts, GM_ADDR rejected,
-                                                    GM_ADDR seqLens, ascend_spec::AcceptArgs args) {
+extern "C" __global__ __aicore__ void accept_tokens(
+    GM_ADDR plan, GM_ADDR sampled, GM_ADDR nextIds, GM_ADDR validCounts, GM_ADDR rejected,
+    GM_ADDR seqLens, int32_t numReqs, int32_t sampledWidth, int32_t vocabSize, int32_t maxModelLen,
+    int32_t numPositions, int32_t maxReqs) {
   KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
   AscendC::TPipe pipe;
   ascend_spec::AcceptTokens kernel;
-  kernel.Init(&pipe, plan, sampled, nextIds, validCounts, rejected, seqLens, args);
+  kernel.Init(&pipe, plan, sampled, nextIds, validCounts, rejected, seqLens,
+              {numReqs, sampledWidth, vocabSize, maxModelLen, numPositions, maxReqs});
   kernel.Run();
 }
 
 // One core: the work is a few values a request, less than the cost of starting another.
 void ascend_spec::LaunchAcceptTokens(void* stream, const AcceptBuffers& at, AcceptArgs args) {
   ASCEND_SPEC_LAUNCH(accept_tokens, 1, stream, at.plan, at.sampled, at.nextIds, at.validCounts,
-                     at.rejected, at.seqLens, args);
+                     at.rejected, at.seqLens, args.numReqs, args.sampledWidth, args.vocabSize,
+                     args.maxModelLen, args.numPositions, args.maxReqs);
 }

@@ -79,7 +79,8 @@ class FillMetadata {
     const int32_t next = nextIds_.At(index);
     for (int32_t row = 0; row < LocalRows(request); ++row) {
       const int32_t offset = OffsetOfRow(request, row);
-      const int32_t id = offset < lastAccepted ? targetIds_.At(request.tokenStart + offset + 1) : next;
+      const int32_t id =
+          offset < lastAccepted ? targetIds_.At(request.tokenStart + offset + 1) : next;
       inputIds_.Put(request.rowStart + row, Larger(id, 0));  // -1 stands for an absent draft
       positions_.Put(request.rowStart + row, offset < request.scheduled ? start + offset : 0);
     }
@@ -175,11 +176,16 @@ class FillMetadata {
 extern "C" __global__ __aicore__ void fill_metadata(
     GM_ADDR plan, GM_ADDR seqLens, GM_ADDR nextIds, GM_ADDR rejected, GM_ADDR targetIds,
     GM_ADDR sourceTable, GM_ADDR inputIds, GM_ADDR sampleRows, GM_ADDR sampleSources,
-    GM_ADDR positions, GM_ADDR slots, GM_ADDR blockTables, ascend_spec::MetadataArgs args) {
+    GM_ADDR positions, GM_ADDR slots, GM_ADDR blockTables, int32_t numRows, int32_t numReqs,
+    int32_t numPositions, int32_t maxReqs, int32_t maxRows, int32_t tableWidth,
+    int32_t numTargetIds, int32_t blockSize, int32_t world, int32_t rank, int32_t interleave,
+    int32_t pcpSize, int32_t pcpRank) {
   KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
   AscendC::TPipe pipe;
   ascend_spec::FillMetadata kernel;
-  kernel.InitInputs(&pipe, plan, seqLens, nextIds, rejected, targetIds, sourceTable, args);
+  kernel.InitInputs(&pipe, plan, seqLens, nextIds, rejected, targetIds, sourceTable,
+                    {numRows, numReqs, numPositions, maxReqs, maxRows, tableWidth, numTargetIds,
+                     blockSize, world, rank, interleave, pcpSize, pcpRank});
   kernel.InitOutputs(&pipe, inputIds, sampleRows, sampleSources, positions, slots, blockTables);
   kernel.Run();
 }
@@ -188,5 +194,8 @@ void ascend_spec::LaunchFillMetadata(uint32_t cores, void* stream, const Metadat
                                      MetadataArgs args) {
   ASCEND_SPEC_LAUNCH(fill_metadata, cores, stream, at.plan, at.seqLens, at.nextIds, at.rejected,
                      at.targetIds, at.sourceTable, at.inputIds, at.sampleRows, at.sampleSources,
-                     at.positions, at.slots, at.blockTables, args);
+                     at.positions, at.slots, at.blockTables, args.numRows, args.numReqs,
+                     args.numPositions, args.maxReqs, args.maxRows, args.tableWidth,
+                     args.numTargetIds, args.blockSize, args.world, args.rank, args.interleave,
+                     args.pcpSize, args.pcpRank);
 }

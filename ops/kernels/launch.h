@@ -18,6 +18,8 @@ enum PlanField : int32_t {
   kPlanFields = 8,  // a row is one 32-byte unit
 };
 
+// The kernel entries take these field by field: ascendc_library's stub generator finds a struct
+// argument by its bare name, and would not find one in a namespace.
 struct AcceptArgs {
   int32_t numReqs;
   int32_t sampledWidth;

@@ -29,7 +29,7 @@ namespace standin {
 
 template <typename... Args>
 void Enqueue(const char* name, void (*kernel)(Args...), uint32_t blocks, void*, Args... args) {
-  static_assert((std::is_trivially_copyable_v<Args> && ...), "kernel arguments must be plain data");
+  static_assert((std::is_scalar_v<Args> && ...), "pass scalars and GM pointers only");
   std::vector<const void*> pointers;
   const auto note = [&](auto argument) {
     if constexpr (std::is_pointer_v<decltype(argument)>) pointers.push_back(argument);

@@ -258,7 +258,9 @@ def test_an_update_may_rebind_memory_that_must_then_stay_alive(task):
         npu.synchronize()
 
 
-@pytest.mark.parametrize("issue", [lambda total: total.mul_(2), lambda total: total.add_(1).add_(1)])
+@pytest.mark.parametrize(
+    "issue", [lambda total: total.mul_(2), lambda total: total.add_(1).add_(1)]
+)
 def test_an_update_must_match_its_group(task, issue):
     with pytest.raises(RuntimeError, match=r"for a group of \[aten::add"):
         task.update(issue)

@@ -9,6 +9,8 @@ from tests.harness import workloads
 from tests.harness.compare import assert_exact, assert_output_is_the_targets
 from tests.harness.engine import Request, Setup
 
+pytestmark = [pytest.mark.emulated, pytest.mark.xdist_group(__name__)]
+
 REQUESTS = [Request(workloads.prompt(length), 8) for length in (30, 50)]
 
 
@@ -96,7 +98,6 @@ def test_graph_equals_eager(bench, open_bench):
         np.testing.assert_allclose(one["logits"], other["logits"], atol=1e-4)
 
 
-@pytest.mark.emulated
 def test_the_device_sees_one_draft_replay_a_step(bench):
     before = bench.engine.call("device_counters")
     run = bench.engine.generate(REQUESTS)
@@ -107,7 +108,6 @@ def test_the_device_sees_one_draft_replay_a_step(bench):
     assert after["task_updates"] - before["task_updates"] == (target_layers + positions) * steps
 
 
-@pytest.mark.emulated
 def test_a_buffer_freed_after_capture_stops_the_step(bench):
     """Last in this file: the engine does not survive it."""
     bench.engine.call("sabotage", "rebind_and_free", "sample_rows")

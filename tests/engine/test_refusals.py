@@ -9,6 +9,8 @@ from ascend_spec.config import Options, UnsupportedSetup
 from ascend_spec.hosts.v1 import support
 from tests.harness.engine import Setup, run_in_child
 
+pytestmark = pytest.mark.xdist_group(__name__)
+
 
 def create_config(arguments):
     from vllm import EngineArgs

@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import openai
+import psutil
 import pytest
 
 from ascend_spec.reference.eagle3 import DenseEagle3
@@ -59,3 +61,23 @@ def assert_equals_reference(server, prompts):
 def test_the_demo_pair(tmp_path):
     with serve(tmp_path / "log", ["--dtype", "float32"]) as server:
         assert assert_equals_reference(server, PROMPTS).length >= 1.6
+
+
+@pytest.mark.emulated
+def test_the_demo_pair_under_pcp_and_the_death_of_a_worker(tmp_path):
+    flags = ["--dtype", "float32", "--prefill-context-parallel-size", "2"]
+    with serve(tmp_path / "log", flags) as server:
+        assert_equals_reference(server, PROMPTS[:8])
+
+        children = psutil.Process(server.process.pid).children(recursive=True)
+        workers = [child for child in children if "Worker" in child.name()]
+        assert len(workers) == 2
+        stream = server.client.completions.create(
+            model=TARGET, prompt="One", max_tokens=400, stream=True, extra_body={"ignore_eos": True}
+        )
+        next(stream)
+        workers[1].kill()
+        with pytest.raises(openai.APIError):
+            list(stream)
+        assert server.process.wait(timeout=120) != 0
+        assert not psutil.wait_procs(workers, timeout=30)[1]

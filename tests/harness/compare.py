@@ -41,7 +41,9 @@ def drafts_by_request(run):
             index = int(name.split("-")[0])
             sampled = [int(token) for token in step["sampled"][row] if token >= 0]
             if offered := _offered_ids(step, row):
-                assert offered == drafts[index][-1].ids[: len(offered)], "other drafts were verified"
+                assert offered == drafts[index][-1].ids[: len(offered)], (
+                    "other drafts were verified"
+                )
                 drafts[index][-1].offered = len(offered)
                 drafts[index][-1].accepted = len(sampled) - 1
             generated[index] += sampled

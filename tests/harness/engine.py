@@ -6,7 +6,9 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 
 import psutil
+import torch_npu
 
+EMULATED = hasattr(torch_npu, "emulator_counters")
 BLOCK = 128
 TOKEN_BUDGET = 128
 WITHOUT_FIX = "ASCEND_SPEC_TEST_WITHOUT_FIX"
@@ -21,7 +23,7 @@ class Setup:
     k: int = 3
     mode: str = "FULL_DECODE_ONLY"
     asynchronous: bool = True
-    dtype: str = "float32"
+    dtype: str = "float32" if EMULATED else "bfloat16"  # the NPU's attention has no float32
     family: str = "llama"
     kv_heads: int = 2
     tp: int = 1
@@ -57,7 +59,8 @@ class Setup:
             "max_model_len": self.max_len,
             "max_num_seqs": 6,
             "max_num_batched_tokens": TOKEN_BUDGET,
-            "num_gpu_blocks_override": 10,
+            "num_gpu_blocks_override": 8,
+            "gpu_memory_utilization": 0.3,
             "kv_cache_memory_bytes": 2**26,
             "tensor_parallel_size": self.tp,
             "prefill_context_parallel_size": self.pcp,
@@ -147,7 +150,11 @@ def _generate(requests, count_ops, between_steps):
     outputs = [list(out.outputs[0].token_ids) for out in ordered]
     cached = [out.num_cached_tokens for out in ordered]
     logprobs = [
-        [at[token].logprob for at, token in zip(out.prompt_logprobs, out.prompt_token_ids, strict=True) if at]
+        [
+            at[token].logprob
+            for at, token in zip(out.prompt_logprobs, out.prompt_token_ids, strict=True)
+            if at
+        ]
         for out in ordered
         if out.prompt_logprobs
     ]

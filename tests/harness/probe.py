@@ -51,12 +51,17 @@ if left_out := os.environ.get(WITHOUT_FIX):
 class DeviceOps(TorchDispatchMode):
     """Names the non-view ops that touch the NPU, attention updates aside."""
 
+    supports_higher_order_operators = True  # compiled code calls them, in eager steps only
+
     def __init__(self):
         super().__init__()
         self.names = []
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **(kwargs or {}))
+        if isinstance(op, torch._ops.HigherOrderOperator):
+            self.names.append(op.name())
+            return result
         tensors = [x for x in tree_leaves((args, kwargs, result)) if isinstance(x, torch.Tensor)]
         is_update = op.name() == "npu::npu_fused_infer_attention_score.out"
         if not op.is_view and not is_update and any(x.device.type == "npu" for x in tensors):
@@ -126,7 +131,9 @@ class Probe:
             collectives.clear()
             return drafts
 
-        self.patches.enter_context(patch.object(runner, "propose_draft_token_ids", recorded_propose))
+        self.patches.enter_context(
+            patch.object(runner, "propose_draft_token_ids", recorded_propose)
+        )
         self.patches.enter_context(patch.object(runner, "_sync_metadata_across_dp", recorded_agree))
 
     def stop_recording(self):

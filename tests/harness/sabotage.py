@@ -18,7 +18,7 @@ def _fault(after_capture):
 
 @_fault(after_capture=False)
 def poison(drafter, name, position, value):
-    """Overwrites a buffer between its writer and its reader, with a value that is valid but wrong."""
+    """Overwrites a buffer between its writer and its reader, with a valid but wrong value."""
     loop = drafter.loop
     buffer = getattr(loop.buffers, name)
     fill_metadata, views = loop._fill_metadata, DraftBuffers.views
@@ -43,7 +43,9 @@ def poison(drafter, name, position, value):
     if name == "tokens":
         return patch.object(DraftBuffers, "views", spoil_then_view)
     is_kernel_input = name in ("plan", "seq_lens", "next_ids", "rejected")
-    return patch.object(loop, "_fill_metadata", spoil_then_fill if is_kernel_input else fill_then_spoil)
+    return patch.object(
+        loop, "_fill_metadata", spoil_then_fill if is_kernel_input else fill_then_spoil
+    )
 
 
 @_fault(after_capture=False)

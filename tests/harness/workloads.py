@@ -2,7 +2,7 @@
 
 import random
 
-from tests.harness.engine import TOKEN_BUDGET, Request
+from tests.harness.engine import BLOCK, TOKEN_BUDGET, Request
 from tests.harness.tiny_models import EOS
 
 SCHEMA = {
@@ -40,7 +40,7 @@ def decode_shaped_chunk(setup):
 def full_batches(setup):
     """Long prompts fill the token budget while other requests decode."""
     decoding = [Request(prompt(length), 24) for length in (3, 4, 5, 6, 7)]
-    return decoding + [Request(prompt(length), 8, arrives_at=2) for length in (300, 132, 200)]
+    return decoding + [Request(prompt(length), 8, arrives_at=2) for length in (200, 132, 300)]
 
 
 def uneven_chunks(setup):
@@ -60,13 +60,20 @@ def shared_prefix(setup):
 
 
 def preemption(setup):
-    """Five requests need a second block at once, and the cache has nine."""
-    wait = 3 * 5 * setup.span // TOKEN_BUDGET
-    return [Request(prompt(setup.span - 8, i), wait + 12 + 2 * setup.k) for i in range(5)]
+    """The cache has seven blocks, and the requests grow into an eighth."""
+    if setup.span == BLOCK:  # resumed with a chunk edge inside the generated text
+        return [Request(prompt(BLOCK - 28, i), 48) for i in range(4)]
+    small = [Request(prompt(3, i), 36 + 6 * setup.span // TOKEN_BUDGET) for i in range(5)]
+    return [*small, Request(prompt(2 * setup.span - setup.k - 4), 12)]
+
+
+def padded_past_the_limit(setup):
+    """The long prompt's last chunk is one token, and a split pads it."""
+    return [Request(prompt(2), 1), Request(prompt(setup.max_len - 1), 1)]
 
 
 def length_limit(setup):
-    rooms = (setup.k + 2, setup.k, 1, 3 * setup.k + 12)
+    rooms = (3 * setup.k + 12, setup.k + 2)
     return [Request(prompt(setup.max_len - room), setup.max_len) for room in rooms]
 
 
@@ -95,6 +102,7 @@ ALL = [
     changing_batch,
     shared_prefix,
     preemption,
+    padded_past_the_limit,
     length_limit,
     sampled,
     json_schema,

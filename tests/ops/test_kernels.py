@@ -103,7 +103,9 @@ def assert_holds(buffer, expected, name):
     assert (buffer[len(expected) :] == UNTOUCHED).all(), f"{name} is written past its rows"
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=300, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
 @given(steps())
 def test_kernels_equal_the_oracle(step):
     layout, live = step.layout, len(step.requests)
@@ -129,7 +131,9 @@ def test_kernels_equal_the_oracle(step):
         if position:
             expected = oracle.later_position(seq_lens, table, layout, shape)
         else:
-            expected = oracle.first_position(step.requests, accepted, target_ids, table, layout, shape)
+            expected = oracle.first_position(
+                step.requests, accepted, target_ids, table, layout, shape
+            )
         for name, values in expected.items():
             buffer = got[name][position] if got[name].ndim == 2 else got[name]
             assert_holds(buffer, values, f"{name}[{position}]")

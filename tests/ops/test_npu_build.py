@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
+pytestmark = pytest.mark.xdist_group(__name__)
+
 ROOT = Path(__file__).parents[2]
 TORCH = Path(torch.__file__).parent
 TORCH_NPU = "torch-npu==2.10.0.post4"
@@ -85,5 +87,7 @@ def test_the_binding_type_checks_against_torch_npu(configure, tmp_path):
         "namespace at { struct Dimname {}; using DimnameList = c10::ArrayRef<Dimname>; }\n"
     )
     check = f"{command} -fsyntax-only -idirafter {tmp_path}/shim -include ATen/NamedTensorUtils.h"
-    result = subprocess.run(check, shell=True, cwd=tmp_path / "build", capture_output=True, text=True)
+    result = subprocess.run(
+        check, shell=True, cwd=tmp_path / "build", capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stderr

@@ -7,6 +7,8 @@ import pytest
 
 from ascend_spec.emulator.launcher import SITE
 
+pytestmark = pytest.mark.xdist_group(__name__)
+
 ROOT = Path(__file__).parents[2]
 COMPILE = ["c++", "-std=c++17", "-Werror=narrowing"]
 COMPILE += [f"-I{ROOT}/ops/standin", f"-I{SITE}/torch_npu/include"]

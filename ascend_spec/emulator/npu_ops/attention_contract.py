@@ -92,7 +92,9 @@ class AttentionCall:
 
     def _per_request(self, kind: str, lengths: list[int] | None, default: int) -> list[int]:
         batch, lengths = len(self.query), lengths or [default]
-        require(len(lengths) == 1 or len(lengths) >= batch, f"too few {kind} lengths (error 561002)")
+        require(
+            len(lengths) == 1 or len(lengths) >= batch, f"too few {kind} lengths (error 561002)"
+        )
         return lengths * batch if len(lengths) == 1 else lengths[:batch]
 
     def check(self) -> None:

@@ -46,7 +46,7 @@ def _rotate(
     positions: Tensor, query: Tensor, key: Tensor, head_size: int, table: Tensor, neox: bool
 ) -> None:
     require(
-        0 <= positions.min() and positions.max() < len(table),
+        positions.min() >= 0 and positions.max() < len(table),
         f"a position lies outside the rotary table of {len(table)}",
     )
     cos, sin = table[positions, None].float().chunk(2, dim=-1)

@@ -15,7 +15,9 @@ class PagedAttention:
     def __init__(self, causal_mask: Tensor) -> None:
         self._causal_mask = causal_mask
 
-    def metadata(self, position: int, views: PositionViews, lengths: HostLengths, common: Any) -> Any:
+    def metadata(
+        self, position: int, views: PositionViews, lengths: HostLengths, common: Any
+    ) -> Any:
         return AscendMetadata(
             attn_state=AscendAttentionState.ChunkedPrefill,
             attn_mask=self._causal_mask,

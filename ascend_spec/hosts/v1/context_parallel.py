@@ -21,7 +21,9 @@ class ShardedAttention:
     def __init__(self, runner: Any, builder: Any, layout: KVLayout) -> None:
         self._runner, self._builder, self._layout = runner, builder, layout
 
-    def metadata(self, position: int, views: PositionViews, lengths: HostLengths, common: Any) -> Any:
+    def metadata(
+        self, position: int, views: PositionViews, lengths: HostLengths, common: Any
+    ) -> Any:
         """`common` is the target's metadata for this step, or None in a dummy run."""
         if position == 0 and common is not None and self._runner.pcp_manager.num_prefill_reqs:
             return self._with_prefills(views, lengths, common)

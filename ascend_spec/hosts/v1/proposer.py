@@ -30,7 +30,9 @@ class AscendSpecProposer(AscendEagleProposer):
         del self.inputs_embeds, self.hidden_states  # the stock class's two large buffers
         self._plan = StepPlan.idle()
         self._graphs: dict[Shape, DraftGraph] = {}
-        self._attention: PagedAttention | ShardedAttention | None = None  # until there is a KV cache
+        self._attention: PagedAttention | ShardedAttention | None = (
+            None  # until there is a KV cache
+        )
         self._piecewise: PiecewiseInputs | None = None
         self._steps = {"graph_replays": 0, "eager_steps": 0}
         logger.info("Drafting with ascend-spec, %d positions.", self.num_speculative_tokens)

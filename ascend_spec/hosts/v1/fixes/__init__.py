@@ -1,6 +1,7 @@
-"""Corrections to faults of vllm-ascend 0.23.0 itself, one a file. docs/context-parallel.md lists them.
+"""Corrections to faults of vllm-ascend 0.23.0 itself, one a file.
 
 Each changes one runner's own objects, so an engine with the plugin off is left as it is.
+docs/context-parallel.md lists them.
 """
 
 from typing import Any

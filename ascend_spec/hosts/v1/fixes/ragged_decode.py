@@ -34,7 +34,7 @@ def _attend(stock: Callable[[Tensor, Any], Tensor], query: Tensor, metadata: Any
 def _even_out(
     metadata: Any, ends: np.ndarray, counts: np.ndarray, device: torch.device
 ) -> tuple[Any, Tensor, Tensor]:
-    """Metadata for equal rows, the index that pads the query, and the one that unpads the result."""
+    """Metadata for equal rows, and the indices that pad the query and unpad the result."""
     offsets = np.arange(counts.max())
     spread = np.minimum((ends - counts)[:, None] + offsets, ends[:, None] - 1).ravel()
     collect = np.flatnonzero(offsets < counts[:, None])
