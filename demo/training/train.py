@@ -56,7 +56,8 @@ class Trainer:
         # Low ids are the tokenizer's most common merges, so they break ties and fill the rest.
         counts += 3 * torch.exp(-torch.arange(config.vocab_size) / 6000)
         self.vocab = counts.topk(DRAFT_VOCAB).indices.sort().values
-        self.head = target.lm_head.weight.detach()[self.vocab]
+        self.target_head = target.lm_head.weight.detach()[self.vocab]
+        self.head = torch.nn.Parameter(self.target_head.clone())
         sample = torch.cat([b.states[:2, b.prompt_len :].flatten(0, 1) for b in batches]).float()
         self.aux_scale = sample[:, : 3 * config.hidden_size].square().mean(0).rsqrt()
         self.draft = TrainableDraft(config)
@@ -69,7 +70,7 @@ class Trainer:
         embeds = self.embedding[batch.tokens]
         outputs = self.draft(aux[:, :length] * self.aux_scale, embeds, first, ROWS_AT_POSITION)
         final = final[:, first + 1 :]
-        labels = (final @ self.head.T / LABEL_TEMPERATURE).softmax(-1)
+        labels = (final @ self.target_head.T / LABEL_TEMPERATURE).softmax(-1)
         live = batch.live(self.config.eos_token_id)[:, first + 1 :]
         total, agreement = torch.zeros(()), []
         for step, output in enumerate(outputs):
@@ -94,6 +95,7 @@ class Trainer:
                 adjust_lr_fn="match_rms_adamw",
             ),
             torch.optim.AdamW([w for w in weights if w.ndim == 1], lr=4e-3, weight_decay=0),
+            torch.optim.AdamW([self.head], lr=2e-4, weight_decay=0, fused=True),
         ]
 
         def rate(step: int) -> float:
@@ -113,7 +115,7 @@ class Trainer:
     def export(self, folder: Path) -> None:
         weights = self.draft.state_dict()
         weights["fc.weight"] = weights["fc.weight"] * self.aux_scale
-        weights["lm_head.weight"] = self.head
+        weights["lm_head.weight"] = self.head.detach()
         weights = {name: value.bfloat16() for name, value in weights.items()}
         weights["d2t"] = self.vocab - torch.arange(DRAFT_VOCAB)
         folder.mkdir(parents=True, exist_ok=True)

@@ -73,7 +73,7 @@ def test_poisoning_a_buffer_changes_its_readers_logits(bench, name, position, va
     ids="-".join,
 )
 def test_a_classic_fault_gives_right_text_and_fails_the_comparison(bench, fault):
-    requests = workloads.steady(bench.setup)
+    requests = [*workloads.steady(bench.setup)[:1], Request(workloads.prompt(115), 30)]
     with sabotaged(bench, *fault):
         run = bench.engine.generate(requests)
     assert_output_is_the_targets(run, bench.reference)

@@ -49,7 +49,8 @@ def assert_provoked(workload, run, setup):
     elif workload is workloads.full_batches:
         assert any(sum(s["scheduled"]) == TOKEN_BUDGET and any(s["offered"]) for s in steps)
     elif workload is workloads.uneven_chunks:
-        assert steps[1]["scheduled"] == [TOKEN_BUDGET - 1, 1]
+        assert any(step["scheduled"] == [TOKEN_BUDGET - 1, 1] for step in steps)
+        assert run.cached_tokens[2] == setup.span
     elif workload is workloads.changing_batch:
         assert any(len(step["requests"]) > 4 and all(step["offered"]) for step in steps)
     elif workload is workloads.shared_prefix:

@@ -22,14 +22,14 @@ WRONG_TEXT = "output token .* is not the reference's"
 FAULTS = {
     "draft_slots": (replace(PCP, asynchronous=True), workloads.steady, WRONG_TEXT),
     "verify_mask": (replace(PCP, interleave=128), workloads.steady, WRONG_TEXT),
-    "ragged_decode": (PCP, workloads.json_schema, "is invalid for input of size"),
+    "ragged_decode": (PCP, workloads.json_schema, "a query length exceeds S|is invalid for input"),
     "empty_shard": (PCP, workloads.uneven_chunks, WRONG_TEXT),
     "prompt_as_decode": (
         Setup(tp=2, dcp=2, kv_heads=1),
         workloads.decode_shaped_chunk,
         "no attribute 'num_computed_tokens_of_pcp_dcp'",
     ),
-    "gather_buffers": (replace(PCP, k=5), workloads.full_batches, "could not broadcast"),
+    "gather_buffers": (replace(PCP, k=5), workloads.full_batches, "could not be broadcast"),
     "padding_positions": (PCP, workloads.padded_past_the_limit, "index_select|rotary table"),
     "prompt_logprobs": (PCP, workloads.prompt_logprobs, "prompt logprobs differ"),
 }

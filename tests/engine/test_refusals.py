@@ -11,6 +11,8 @@ from tests.harness.engine import Setup, run_in_child
 
 pytestmark = pytest.mark.xdist_group(__name__)
 
+SYNC = {"async_scheduling": False}  # or the host refuses first
+
 
 def create_config(arguments):
     from vllm import EngineArgs
@@ -26,9 +28,9 @@ def speculative(**settings):
     ("change", "message"),
     [
         ({"speculative_config": None}, 'needs a --speculative-config with "method": "eagle3"'),
-        (speculative(method="ngram", model=None, prompt_lookup_max=2), "found method 'ngram'"),
+        (speculative(method="ngram", model=None) | SYNC, "found method 'ngram'"),
         (speculative(num_speculative_tokens=16), "num_speculative_tokens=16: the limit is 15"),
-        (speculative(disable_padded_drafter_batch=True), "disable_padded_drafter_batch=True"),
+        (speculative(disable_padded_drafter_batch=True) | SYNC, "disable_padded_drafter_batch"),
         (speculative(draft_sample_method="probabilistic"), "draft_sample_method"),
         (speculative(max_model_len=64), "max_model_len=64 in the speculative config"),
         (

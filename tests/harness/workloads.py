@@ -44,8 +44,9 @@ def full_batches(setup):
 
 
 def uneven_chunks(setup):
-    """The second prompt's first chunk is one token, which one rank alone stores."""
-    return [Request(prompt(length), 8) for length in (2 * TOKEN_BUDGET - 1, 50, 150)]
+    """One rank alone stores the second prompt's first chunk. All store the third's prefix."""
+    first = prompt(2 * setup.span + TOKEN_BUDGET - 1)
+    return [Request(first, 1), Request(prompt(50), 8), Request(first[: 2 * setup.span + 9], 8)]
 
 
 def changing_batch(setup):
