@@ -28,6 +28,7 @@ def copy_from(source: Tensor, destination: Tensor, non_blocking: bool = False) -
     blocking = not non_blocking or needs_staging or not host.is_pinned()
     if blocking:
         streams.refuse_in_capture(f"a blocking or pageable {name}")
+        counts.blocking_host_to_device_copies += is_npu(destination)
     _launch(name, source, destination, late=True)
     if blocking:
         streams.drain_current_stream(name)

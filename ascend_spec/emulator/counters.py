@@ -9,6 +9,7 @@ from ascend_spec.emulator.backend import device
 class _Counts:
     launches: int = 0  # eager ops, copies and collectives among them
     host_to_device_copies: int = 0
+    blocking_host_to_device_copies: int = 0
     device_to_host_copies: int = 0
     device_to_device_copies: int = 0
     collectives: int = 0

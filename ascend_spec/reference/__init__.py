@@ -1,1 +1,1 @@
-"""Dense, unpaged EAGLE3 in plain torch: the oracle that the drafter is held to."""
+"""Dense, unpaged drafts in plain torch: the oracles that the drafter is held to."""

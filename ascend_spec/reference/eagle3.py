@@ -1,4 +1,4 @@
-"""One sequence, no cache, float32 on the CPU. The target is transformers' own model."""
+"""EAGLE3: one layer over three of the target's states, with a vocabulary of its own."""
 
 import json
 from collections.abc import Sequence
@@ -8,14 +8,15 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import linear, rms_norm, silu
-from transformers import AutoModelForCausalLM
+
+from ascend_spec.reference.dense import DenseDraft
 
 
-class DenseEagle3:
+class DenseEagle3(DenseDraft):
     """Reads a one-layer draft in the SpecForge format, with unscaled rotary embeddings."""
 
     def __init__(self, target: str | Path, draft: str | Path) -> None:
-        self.target = AutoModelForCausalLM.from_pretrained(target, dtype=torch.float32)
+        super().__init__(target)
         self.config = json.loads(Path(draft, "config.json").read_text())
         weights = load_file(Path(draft, "model.safetensors"))
         self.target_ids = weights["d2t"] + torch.arange(len(weights["d2t"]))
@@ -30,38 +31,19 @@ class DenseEagle3:
             depth - 3,
         )
 
-    @torch.no_grad()
     def run_target(self, tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """Logits [T, vocab], and the draft's input states [T, hidden]."""
         output = self.target(torch.tensor([tokens]), output_hidden_states=True)
         entering = torch.cat([output.hidden_states[layer][0] for layer in self.aux_layers], dim=-1)
         return output.logits[0], linear(entering, self.weights["fc"])
 
-    def draft(
-        self, tokens: Sequence[int], states: Tensor, count: int, forced: Sequence[int] = ()
-    ) -> tuple[list[int], Tensor]:
-        """Drafts `count` tokens after `tokens`. Returns their ids, and logits [count, draft vocab].
-
-        Row t of the draft pairs the target's state at t with token t + 1. `forced` replaces the
-        drafts that are fed back, so that a comparison can go on past a near-tie.
-        """
-        ids, states = list(tokens[1:]), states[: len(tokens) - 1]
-        drafts, logits = [], []
-        for position in range(count):
-            state = self._last_row(torch.tensor(ids), states)
-            logits.append(linear(self._norm(state, "norm"), self.weights["lm_head"]))
-            drafts.append(int(self.target_ids[logits[-1].argmax()]))
-            ids.append(forced[position] if forced else drafts[-1])
-            states = torch.cat([states, state[None]])
-        return drafts, torch.stack(logits)
-
-    def _last_row(self, ids: Tensor, states: Tensor) -> Tensor:
+    def _last_row(self, ids: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         embeds = self._norm(self.weights["embed_tokens"][ids], "midlayer.input_layernorm")
         joined = torch.cat([embeds, self._norm(states, "midlayer.hidden_norm")], dim=-1)
         state = states[-1] + self._project(self._attend(joined), "self_attn.o_proj")
         normed = self._norm(state, "midlayer.post_attention_layernorm")
         gated = silu(self._project(normed, "mlp.gate_proj")) * self._project(normed, "mlp.up_proj")
-        return state + self._project(gated, "mlp.down_proj")
+        state = state + self._project(gated, "mlp.down_proj")
+        return linear(self._norm(state, "norm"), self.weights["lm_head"]), state
 
     def _attend(self, rows: Tensor) -> Tensor:
         """The last row's attention over all rows."""

@@ -1,7 +1,5 @@
 """No buffer is for show, and the classic faults do not get past the comparison."""
 
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
 
@@ -18,15 +16,6 @@ REQUESTS = [Request(workloads.prompt(length), 8) for length in (30, 50)]
 def bench(open_bench):
     with open_bench(Setup()) as bench:
         yield bench
-
-
-@contextmanager
-def sabotaged(bench, *fault):
-    bench.engine.call("sabotage", *fault)
-    try:
-        yield
-    finally:
-        bench.engine.call("repair")
 
 
 def first_replay(run):
@@ -53,7 +42,7 @@ PER_POSITION = {"seq_lens": 9, "positions": 1, "slots": -1, "block_tables": 0}
 def test_poisoning_a_buffer_changes_its_readers_logits(bench, name, position, value):
     """The poison is in the graphs alone, so the first replay is the first step to differ."""
     clean = first_replay(bench.engine.generate(REQUESTS))
-    with sabotaged(bench, "poison", name, position, value):
+    with bench.sabotaged("poison", name, position, value):
         poisoned = first_replay(bench.engine.generate(REQUESTS))
     reader = (position or 0) + (name == "tokens")
     change = np.abs(poisoned["logits"] - clean["logits"]).max(axis=(0, 2))
@@ -74,7 +63,7 @@ def test_poisoning_a_buffer_changes_its_readers_logits(bench, name, position, va
 )
 def test_a_classic_fault_gives_right_text_and_fails_the_comparison(bench, fault):
     requests = [*workloads.steady(bench.setup)[:1], Request(workloads.prompt(115), 30)]
-    with sabotaged(bench, *fault):
+    with bench.sabotaged(*fault):
         run = bench.engine.generate(requests)
     assert_output_is_the_targets(run, bench.reference)
     with pytest.raises(AssertionError, match="draft logits differ"):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import workloads
-from tests.harness.engine import TOKEN_BUDGET, Setup
+from tests.harness.engine import TOKEN_BUDGET, Setup, grouped
 from tests.harness.tiny_models import HEAD, HEADS, WIDTH
 
 ONE_KV_SHARD = [
@@ -13,6 +13,8 @@ ONE_KV_SHARD = [
     Setup(k=5, mode="FULL_AND_PIECEWISE", asynchronous=False, family="qwen2", kv_heads=1),
     Setup(k=1),
     Setup(k=15),
+    Setup(method="eagle", mode="FULL_AND_PIECEWISE"),
+    Setup(method="mtp", family="qwen2", kv_heads=1),
     Setup(k=4, mode="FULL_AND_PIECEWISE", dtype="bfloat16"),
     Setup(k=7, dtype="float16", asynchronous=False),
     Setup(tp=2),
@@ -28,11 +30,6 @@ CONTEXT_PARALLEL = [
 ]
 
 
-def grouped(setup):
-    """All tests of one engine go to one pytest worker."""
-    return pytest.param(setup, id=str(setup), marks=pytest.mark.xdist_group(str(setup)))
-
-
 @pytest.fixture(scope="module", params=map(grouped, CONTEXT_PARALLEL + ONE_KV_SHARD))
 def bench(request, open_bench):
     with open_bench(request.param) as bench:
@@ -46,6 +43,9 @@ def assert_provoked(workload, run, setup):
         assert set(range(min(setup.k, 3) + 1)) <= set(run.accepted_counts)
     elif workload is workloads.decode_shaped_chunk:
         assert (steps[1]["scheduled"], steps[1]["offered"]) == ([setup.k + 1], [0])
+    elif workload is workloads.tails_beside_a_decode:
+        shapes = [(step["scheduled"], step["offered"]) for step in steps]
+        assert shapes.count(([setup.k + 1] * 2, [setup.k, 0])) == 2
     elif workload is workloads.full_batches:
         assert any(sum(s["scheduled"]) == TOKEN_BUDGET and any(s["offered"]) for s in steps)
     elif workload is workloads.uneven_chunks:
@@ -72,6 +72,9 @@ def test_drafts_are_exact(bench, workload):
     for step in run.steps:
         if len(step["requests"]) <= 4 and set(step["offered"]) == {setup.k}:
             assert step["replayed"] == setup.replays_drafts
+        if any(step["in_prompt"]):
+            assert not step["uniform_decode"]
+            assert not step["replayed"]
         assert step["agreements"] == [True]  # data-parallel ranks agree once a step
 
 
@@ -81,8 +84,9 @@ def test_a_replayed_step_issues_few_eager_ops(bench):
     run = bench.engine.generate(workloads.changing_batch(bench.setup), count_ops=True)
     replayed = [step for step in run.steps if step["replayed"]]
     assert {len(step["requests"]) for step in replayed} >= {1, 2, 4}
+    expected = 5 + 2 * (bench.setup.method == "eagle3") + 2 * (bench.setup.pcp > 1)
     for step in replayed:
-        assert len(step["ops"]) == (10 if bench.setup.pcp > 1 else 7), step["ops"]
+        assert len(step["ops"]) == expected, step["ops"]
         assert "ascend_spec::accept_tokens" in step["ops"]
         assert "ascend_spec::fill_metadata" not in step["ops"]  # it is in the graph
         assert not step["draft_collectives"]
@@ -108,3 +112,13 @@ def test_the_drafter_gathers_no_states_but_the_rows_sampled_after_a_prefill(benc
     in_decodes = [collective for step in decodes for collective in step["draft_collectives"]]
     in_decodes += bench.engine.call("collectives_in_draft_graphs")
     assert {shape[1:] for _, shape in in_decodes} == {(HEADS, HEAD + 1)}  # attention's merges
+
+
+def test_poisoning_the_sample_sources_changes_the_drafts_after_a_split_prefill(bench):
+    if bench.setup != Setup(pcp=2):
+        pytest.skip("one engine with PCP is enough")
+    with (
+        bench.sabotaged("poison_sample_sources"),
+        pytest.raises(AssertionError, match=r"step 0: draft logits differ .* at position 0"),
+    ):
+        bench.run_exactly(workloads.short_prompts(bench.setup))

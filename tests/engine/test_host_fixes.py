@@ -1,6 +1,6 @@
 """The host fails without each of our fixes. When one of these stops failing, drop that fix.
 
-test_exactness.py runs the same workloads with the fixes in place.
+The other engine tests run the same cases with the fixes in place.
 """
 
 from dataclasses import replace
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import workloads
+from tests.harness import hand_over, lossless, workloads
 from tests.harness.compare import assert_output_is_the_targets
 from tests.harness.engine import Setup
 
@@ -19,30 +19,57 @@ FIXES = sorted(path.stem for path in FOLDER.glob("*.py") if path.stem not in ("_
 PCP = Setup(pcp=2, mode="NONE", asynchronous=False)
 WRONG_TEXT = "output token .* is not the reference's"
 
+NOT_PLAIN = "the output is not that of plain decoding"
+EAGER = Setup(mode="NONE")
+DECODE_NODE = replace(EAGER, role="consumer")
+
+
+def exactly(workload):
+    return lambda bench, plain: bench.run_exactly(workload(bench.setup))
+
+
+def forced_length(bench, plain):
+    run = bench.generate(workloads.steady(bench.setup))
+    assert (run.steps[2]["sampled"] >= 0).all(), "acceptance is not forced"
+
+
 FAULTS = {
-    "draft_slots": (replace(PCP, asynchronous=True), workloads.steady, WRONG_TEXT),
-    "verify_mask": (replace(PCP, interleave=128), workloads.steady, WRONG_TEXT),
-    "ragged_decode": (PCP, workloads.json_schema, "a query length exceeds S|is invalid for input"),
-    "empty_shard": (PCP, workloads.uneven_chunks, WRONG_TEXT),
+    "draft_slots": (replace(PCP, asynchronous=True), exactly(workloads.steady), WRONG_TEXT),
+    "verify_mask": (replace(PCP, interleave=128), exactly(workloads.steady), WRONG_TEXT),
+    "ragged_decode": (PCP, exactly(workloads.json_schema), "a query length exceeds S"),
+    "empty_shard": (PCP, exactly(workloads.uneven_chunks), WRONG_TEXT),
     "prompt_as_decode": (
         Setup(tp=2, dcp=2, kv_heads=1),
-        workloads.decode_shaped_chunk,
+        exactly(workloads.decode_shaped_chunk),
         "no attribute 'num_computed_tokens_of_pcp_dcp'",
     ),
-    "gather_buffers": (replace(PCP, k=5), workloads.full_batches, "could not be broadcast"),
-    "padding_positions": (PCP, workloads.padded_past_the_limit, "index_select|rotary table"),
-    "prompt_logprobs": (PCP, workloads.prompt_logprobs, "prompt logprobs differ"),
+    "gather_buffers": (replace(PCP, k=5), exactly(workloads.full_batches), "not be broadcast"),
+    "padding_positions": (PCP, exactly(workloads.padded_past_the_limit), "rotary table"),
+    "prompt_logprobs": (PCP, exactly(workloads.prompt_logprobs), "prompt logprobs differ"),
+    "short_chunks": (
+        replace(PCP, role="consumer", interleave=128),
+        exactly(workloads.tails_beside_a_decode),
+        WRONG_TEXT,
+    ),
+    "placeholder_drafts": (DECODE_NODE, hand_over.local_prefix_hit, WRONG_TEXT),
+    "lookahead_blocks": (DECODE_NODE, exactly(workloads.chunk_to_a_block_edge), "logits differ"),
+    "grammar_switch": (EAGER, lossless.reasoning, NOT_PLAIN),
+    "grammar_end": (EAGER, lossless.ignored_end, NOT_PLAIN),
+    "unmasked_drafts": (EAGER, lossless.grammar_at_the_limit, NOT_PLAIN),
+    "penalty_drafts": (EAGER, lossless.sampler_settings, NOT_PLAIN),
+    "penalty_rows": (EAGER, lossless.sampler_settings, "size"),
+    "synthetic_acceptance": (replace(EAGER, forced_length=4), forced_length, "not forced"),
 }
 
 
 @pytest.mark.parametrize("fix", FIXES)
-def test_the_host_fails_without(fix, open_bench):
-    setup, workload, symptom = FAULTS[fix]
+def test_the_host_fails_without(fix, open_bench, plain):
+    setup, case, symptom = FAULTS[fix]
     with (
         open_bench(replace(setup, without_fix=fix)) as bench,
         pytest.raises((AssertionError, RuntimeError), match=symptom),
     ):
-        bench.run_exactly(workload(setup))
+        case(bench, plain(setup))
 
 
 def test_the_stock_stack_repeats_its_first_draft_and_garbles_output(open_bench):

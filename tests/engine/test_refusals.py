@@ -1,9 +1,11 @@
 """What is not supported stops the launch, before weights load, and says why."""
 
+from dataclasses import fields
 from importlib import metadata
 from unittest.mock import patch
 
 import pytest
+from transformers import DeepseekV3Config
 
 from ascend_spec.config import Options, UnsupportedSetup
 from ascend_spec.hosts.v1 import support
@@ -27,16 +29,14 @@ def speculative(**settings):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"speculative_config": None}, 'needs a --speculative-config with "method": "eagle3"'),
+        ({"speculative_config": None}, "needs a --speculative-config whose method"),
         (speculative(method="ngram", model=None) | SYNC, "found method 'ngram'"),
         (speculative(num_speculative_tokens=16), "num_speculative_tokens=16: the limit is 15"),
         (speculative(disable_padded_drafter_batch=True) | SYNC, "disable_padded_drafter_batch"),
         (speculative(draft_sample_method="probabilistic"), "draft_sample_method"),
         (speculative(max_model_len=64), "max_model_len=64 in the speculative config"),
-        (
-            speculative(rejection_sample_method="synthetic", synthetic_acceptance_length=2),
-            "rejection_sample_method='synthetic'",
-        ),
+        (speculative(prompt_lookup_max=4), "prompt_lookup_max belongs to a speculative method"),
+        (speculative(moe_backend="triton"), "moe_backend"),
         (
             speculative(draft_tensor_parallel_size=1) | {"tensor_parallel_size": 2},
             "draft_tensor_parallel_size",
@@ -55,6 +55,34 @@ def test_refusal(tiny_pair, change, message):
         arguments[name] = arguments[name] | value if isinstance(value, dict) else value
     with pytest.raises(UnsupportedSetup, match=message):
         run_in_child(create_config, arguments)
+
+
+def test_an_mla_draft_is_refused_by_name(tmp_path):
+    DeepseekV3Config(
+        architectures=["DeepseekV3ForCausalLM"], num_nextn_predict_layers=1
+    ).save_pretrained(tmp_path)
+    arguments = Setup(method="mtp").arguments(tmp_path, tmp_path)
+    with pytest.raises(UnsupportedSetup, match="a draft with MLA"):
+        run_in_child(create_config, arguments | {"skip_tokenizer_init": True})
+
+
+def speculative_options():
+    from vllm.config import SpeculativeConfig
+
+    return [field.name for field in fields(SpeculativeConfig)]
+
+
+def test_every_speculative_option_is_honoured_or_refused():
+    """A host that gains an option fails here, until we have decided what to do with it."""
+    honoured = {"method", "model", "revision", "code_revision", "quantization", "enforce_eager"}
+    honoured |= {"num_speculative_tokens", "draft_tensor_parallel_size", "draft_load_config"}
+    honoured |= {"rejection_sample_method", "synthetic_acceptance_rates"}
+    honoured |= {"synthetic_acceptance_length"}
+    not_for_users = {"tensor_parallel_size", "target_model_config", "target_parallel_config"}
+    not_for_users |= {"draft_model_config", "draft_parallel_config"}
+    decided = honoured | not_for_users | set(support.ONLY_VALUES)
+    rest = set(run_in_child(speculative_options)) - decided
+    assert [name for name in rest if not name.startswith(support.OTHER_METHODS_KEYS)] == []
 
 
 @pytest.mark.parametrize("config", [None, {}, {"other": 1}, {"ascend_spec": {"enabled": False}}])

@@ -41,6 +41,7 @@ def drafts_by_request(run):
             index = int(name.split("-")[0])
             sampled = [int(token) for token in step["sampled"][row] if token >= 0]
             if offered := _offered_ids(step, row):
+                assert drafts[index], "a phantom draft was accepted, or at least verified"
                 assert offered == drafts[index][-1].ids[: len(offered)], (
                     "other drafts were verified"
                 )

@@ -1,16 +1,21 @@
 """Runs the real engine in a child process, one step at a time."""
 
+import io
+import logging
 import multiprocessing
 import os
+import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 
 import psutil
+import pytest
 import torch_npu
 
 EMULATED = hasattr(torch_npu, "emulator_counters")
 BLOCK = 128
 TOKEN_BUDGET = 128
+MAX_STEPS = 2000
 WITHOUT_FIX = "ASCEND_SPEC_TEST_WITHOUT_FIX"
 
 _context = multiprocessing.get_context("forkserver")
@@ -20,7 +25,8 @@ _llm = None  # in the child
 
 @dataclass(frozen=True)
 class Setup:
-    k: int = 3
+    k: int = 3  # 0 is no speculation
+    method: str = "eagle3"
     mode: str = "FULL_DECODE_ONLY"
     asynchronous: bool = True
     dtype: str = "float32" if EMULATED else "bfloat16"  # the NPU's attention has no float32
@@ -30,6 +36,9 @@ class Setup:
     pcp: int = 1
     dcp: int = 1
     interleave: int = 1
+    role: str = ""  # "producer" for a prefill node, "consumer" for a decode node
+    forced_length: float = 0  # synthetic acceptance
+    grammars: str = "xgrammar"
     plugin: bool = True
     without_fix: str = ""
 
@@ -40,6 +49,10 @@ class Setup:
     @property
     def replays_drafts(self):
         return self.plugin and self.mode.startswith("FULL")
+
+    @property
+    def is_decode_node(self):
+        return self.role == "consumer"
 
     @property
     def span(self):
@@ -53,6 +66,7 @@ class Setup:
     def arguments(self, target, draft):
         """Small enough that a few requests overflow the token budget, the graphs and the cache."""
         window = self.k + 1
+        additional = {"ascend_spec": {"enabled": self.plugin}}
         return {
             "model": str(target),
             "dtype": self.dtype,
@@ -72,14 +86,32 @@ class Setup:
                 "cudagraph_mode": self.mode,
                 "cudagraph_capture_sizes": [window, 2 * window, 4 * window],
             },
-            "speculative_config": {
-                "method": "eagle3",
-                "model": str(draft),
-                "num_speculative_tokens": self.k,
-            },
-            "additional_config": {"ascend_spec": {"enabled": self.plugin}},
+            "speculative_config": self._speculation(draft) if self.k else None,
+            "additional_config": additional | {"recompute_scheduler_enable": self.is_decode_node},
+            "structured_outputs_config": {"backend": self.grammars, "reasoning_parser": "qwen3"},
+            "kv_transfer_config": self._transfer(target) if self.role else None,
             "worker_extension_cls": "tests.harness.probe.Probe",
         }
+
+    def _speculation(self, draft):
+        config = {"method": self.method, "model": str(draft), "num_speculative_tokens": self.k}
+        if self.forced_length:
+            config["rejection_sample_method"] = "synthetic"
+            config["synthetic_acceptance_length"] = self.forced_length
+        return config
+
+    def _transfer(self, target):
+        return {
+            "kv_connector": "FileConnector",
+            "kv_connector_module_path": "tests.harness.connector",
+            "kv_role": f"kv_{self.role}",
+            "kv_connector_extra_config": {"folder": str(target.parent)},
+        }
+
+
+def grouped(setup):
+    """As a fixture's parameter: all tests of one engine go to one pytest worker."""
+    return pytest.param(setup, id=str(setup), marks=pytest.mark.xdist_group(str(setup)))
 
 
 @dataclass
@@ -88,16 +120,19 @@ class Request:
     max_tokens: int = 20
     arrives_at: int = 0  # an engine step
     sampling: dict = field(default_factory=dict)  # greedy unless it says otherwise
+    load: str = ""  # how a decode node gets its KV: see connector.py
 
     @property
     def unconstrained_greedy(self):
-        return not {"temperature", "structured_outputs"} & set(self.sampling)
+        return set(self.sampling) <= {"logprobs", "prompt_logprobs"}
 
 
 @dataclass
 class Run:
     requests: list
     outputs: list  # token ids, for each request
+    finish_reasons: list
+    logprobs: list  # for each request that asked, each output token's top ones
     cached_tokens: list
     prompt_logprobs: list  # for each request that asked, those of its own tokens
     ranks: list  # for each worker, the probe's steps
@@ -111,9 +146,14 @@ class Run:
 def _start(arguments, without_fix):
     from vllm import LLM
 
+    from tests.harness.sabotage import leave_out
+
     global _llm
-    os.environ[WITHOUT_FIX] = without_fix
+    os.environ[WITHOUT_FIX] = without_fix  # for the workers
+    leave_out(without_fix)
+    logging.getLogger("vllm").addHandler(logging.StreamHandler(log := io.StringIO()))
     _llm = LLM(**arguments)
+    return log.getvalue()
 
 
 def _call(method, args):
@@ -125,40 +165,66 @@ def _shut_down():
         _llm.llm_engine.engine_core.shutdown()
 
 
-def _generate(requests, count_ops, between_steps):
+def _add(name, request):
     from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
+    sampling = {"temperature": 0, "ignore_eos": True, **request.sampling}
+    if grammar := sampling.get("structured_outputs"):
+        sampling["structured_outputs"] = StructuredOutputsParams(**grammar)
+    if request.load:
+        sampling["extra_args"] = {"kv_transfer_params": {"load": request.load}}
+    params = SamplingParams(max_tokens=request.max_tokens, **sampling)
+    _llm.llm_engine.add_request(name, {"prompt_token_ids": request.prompt}, params)
+    _await_grammars()
+
+
+def _await_grammars():
+    """They compile on a thread. Waiting makes the batches the same in every run."""
+    for request in _llm.llm_engine.engine_core.engine_core.scheduler.requests.values():
+        while request.use_structured_output and request.structured_output_request.grammar is None:
+            time.sleep(0.01)
+
+
+def _generate(requests, count_ops, between_steps, reset_at):
     engine, finished, step = _llm.llm_engine, {}, 0
     _llm.reset_prefix_cache()
     _call("start_recording", (count_ops,))
     while len(finished) < len(requests):
+        assert step < MAX_STEPS, "the requests never finish"
         for index, request in enumerate(requests):
             if request.arrives_at == step:
-                sampling = {"temperature": 0, "ignore_eos": True, **request.sampling}
-                if grammar := sampling.get("structured_outputs"):
-                    sampling["structured_outputs"] = StructuredOutputsParams(**grammar)
-                params = SamplingParams(max_tokens=request.max_tokens, **sampling)
-                engine.add_request(str(index), {"prompt_token_ids": request.prompt}, params)
+                _add(str(index), request)
+        if step == reset_at:
+            _llm.reset_prefix_cache(reset_running_requests=True)
         if engine.has_unfinished_requests():
             finished |= {int(out.request_id): out for out in engine.step() if out.finished}
         if between_steps:
             _call(between_steps, ())
         step += 1
-    for _ in range(2):  # async scheduling leaves a step in flight
+    for _ in range(3):  # async scheduling leaves a step in flight, and a prefill node its saves
         engine.step()
-    ordered = [finished[index] for index in range(len(requests))]
-    outputs = [list(out.outputs[0].token_ids) for out in ordered]
-    cached = [out.num_cached_tokens for out in ordered]
-    logprobs = [
-        [
-            at[token].logprob
-            for at, token in zip(out.prompt_logprobs, out.prompt_token_ids, strict=True)
-            if at
-        ]
-        for out in ordered
-        if out.prompt_logprobs
-    ]
-    return Run(requests, outputs, cached, logprobs, _call("stop_recording", ()))
+    return _as_run(requests, [finished[index] for index in range(len(requests))])
+
+
+def _as_run(requests, results):
+    answers = [result.outputs[0] for result in results]
+    return Run(
+        requests,
+        outputs=[list(answer.token_ids) for answer in answers],
+        finish_reasons=[answer.finish_reason for answer in answers],
+        logprobs=[
+            [{token: top.logprob for token, top in at.items()} for at in answer.logprobs or ()]
+            for answer in answers
+        ],
+        cached_tokens=[result.num_cached_tokens for result in results],
+        prompt_logprobs=[_own_logprobs(result) for result in results if result.prompt_logprobs],
+        ranks=_call("stop_recording", ()),
+    )
+
+
+def _own_logprobs(result):
+    pairs = zip(result.prompt_logprobs, result.prompt_token_ids, strict=True)
+    return [at[token].logprob for at, token in pairs if at]
 
 
 def run_in_child(function, *args):
@@ -172,7 +238,7 @@ class Engine:
         self._pool = ProcessPoolExecutor(1, mp_context=_context)
         self._process = psutil.Process(self.submit(os.getpid))
         try:
-            self.submit(_start, setup.arguments(target, draft), setup.without_fix)
+            self.log = self.submit(_start, setup.arguments(target, draft), setup.without_fix)
         except BaseException:
             self.close()
             raise
@@ -180,8 +246,8 @@ class Engine:
     def submit(self, function, *args):
         return self._pool.submit(function, *args).result()
 
-    def generate(self, requests, count_ops=False, between_steps=None):
-        return self.submit(_generate, requests, count_ops, between_steps)
+    def generate(self, requests, count_ops=False, between_steps=None, reset_at=None):
+        return self.submit(_generate, requests, count_ops, between_steps, reset_at)
 
     def call(self, method, *args):
         """A method of the probe or the worker. Returns the first worker's result."""

@@ -10,15 +10,15 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from unittest.mock import patch
 
 import torch
+import torch_npu
 import wrapt
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from vllm.config import CUDAGraphMode
 
-from ascend_spec.hosts.v1 import fixes
-from ascend_spec.hosts.v1.draft_model import Eagle3Draft
+from ascend_spec.hosts.v1.draft_model import Eagle3Draft, EagleDraft
 from tests.harness import sabotage
-from tests.harness.engine import WITHOUT_FIX
+from tests.harness.engine import EMULATED, WITHOUT_FIX
 
 
 class LogitTap:
@@ -41,11 +41,10 @@ class LogitTap:
         return logits
 
 
-wrapt.wrap_function_wrapper(Eagle3Draft, "forward", LogitTap.note_position)
+wrapt.wrap_function_wrapper(EagleDraft, "forward", LogitTap.note_position)
+wrapt.wrap_function_wrapper(EagleDraft, "logits", LogitTap.keep)
 wrapt.wrap_function_wrapper(Eagle3Draft, "logits", LogitTap.keep)
-
-if left_out := os.environ.get(WITHOUT_FIX):
-    getattr(fixes, left_out).apply = lambda runner: None
+sabotage.leave_out(os.environ.get(WITHOUT_FIX))
 
 
 class DeviceOps(TorchDispatchMode):
@@ -97,6 +96,7 @@ class Probe:
         self.steps, self.patches = [], ExitStack()
         propose, agree = runner.propose_draft_token_ids, runner._sync_metadata_across_dp
         agreements, collectives = [], []
+        self.patches.enter_context(self._counting_blocking_uploads())
         self.patches.enter_context(recording_collectives(collectives))
 
         def recorded_agree(*args, **kwargs):
@@ -120,6 +120,13 @@ class Probe:
                     "sampled": sampled.clone(),
                     "drafts": drafts.clone(),
                     "logits": self._tapped(*drafts.shape),
+                    "uniform_decode": args[-1].uniform,
+                    "in_prompt": [
+                        runner.requests[name].num_computed_tokens
+                        < runner.requests[name].num_prompt_tokens
+                        for name in ids
+                    ],
+                    "blocking_uploads": self.blocking_uploads,
                     "replayed": self._replays() > replays,
                     "preempted": len(scheduled.preempted_req_ids or ()),
                     "agreements": list(agreements),
@@ -135,6 +142,20 @@ class Probe:
             patch.object(runner, "propose_draft_token_ids", recorded_propose)
         )
         self.patches.enter_context(patch.object(runner, "_sync_metadata_across_dp", recorded_agree))
+
+    def _counting_blocking_uploads(self):
+        """While the runner prepares a step's inputs."""
+        prepare = self.model_runner._prepare_inputs
+
+        def so_far():
+            return self.device_counters()["blocking_host_to_device_copies"] if EMULATED else 0
+
+        def counted(*args):
+            before, prepared = so_far(), prepare(*args)
+            self.blocking_uploads = so_far() - before
+            return prepared
+
+        return patch.object(self.model_runner, "_prepare_inputs", counted)
 
     def stop_recording(self):
         self.patches.close()
@@ -154,9 +175,10 @@ class Probe:
         return type(self.model_runner.drafter).__name__
 
     def device_counters(self):
-        import torch_npu
-
         return torch_npu.emulator_counters()
+
+    def memory_in_use(self):
+        return torch.npu.memory_allocated()
 
     def kv_digest(self):
         digest = hashlib.sha256()
@@ -176,12 +198,14 @@ class Probe:
         self.undo_sabotage = ExitStack()
         fault = getattr(sabotage, name)
         self.undo_sabotage.enter_context(fault(self.model_runner.drafter, *args))
-        if not fault.after_capture:
+        self.in_graphs = not fault.after_capture
+        if self.in_graphs:
             self._recapture()
 
     def repair(self):
         self.undo_sabotage.close()
-        self._recapture()
+        if self.in_graphs:
+            self._recapture()
 
     def collectives_in_draft_graphs(self):
         log = []

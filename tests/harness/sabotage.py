@@ -6,6 +6,14 @@ from unittest.mock import patch
 import torch
 
 from ascend_spec.core.buffers import DraftBuffers
+from ascend_spec.hosts.v1 import fixes
+
+
+def leave_out(fix):
+    """Before the engine starts."""
+    if fix:
+        module = getattr(fixes, fix)
+        module.apply_to_runner = module.apply_to_scheduler = lambda owner: None
 
 
 def _fault(after_capture):
@@ -75,3 +83,59 @@ def rebind_and_free(drafter, name):
     buffers = drafter.loop.buffers
     drafter.loop.buffers = replace(buffers, **{name: getattr(buffers, name).clone()})
     return patch.dict({})
+
+
+@_fault(after_capture=True)
+def poison_sample_sources(drafter):
+    """Only an eager step after a split prefill reads it."""
+    loop, fill_metadata = drafter.loop, drafter.loop._fill_metadata
+
+    def fill_then_spoil(shape):
+        fill_metadata(shape)
+        loop.buffers.sample_sources.zero_()
+
+    return patch.object(loop, "_fill_metadata", fill_then_spoil)
+
+
+def _script_of(scripts, name):
+    return scripts[int(name.split("-")[0])]
+
+
+@_fault(after_capture=True)
+def script_drafts(drafter, scripts):
+    """A drafter that reads each request's drafts from its script: a prompt and an output."""
+    runner, publish = drafter.runner, drafter.loop.publish
+
+    def scripted(count):
+        drafts, plan = publish(count), drafter._plan
+        known = plan.lengths + 1 - drafter.loop.buffers.rejected[:count].cpu().numpy()
+        for row, name in enumerate(runner.input_batch.req_ids):
+            ahead = _script_of(scripts, name)[known[row] : known[row] + drafts.shape[1]]
+            drafts[row, : len(ahead)] = torch.tensor(ahead, dtype=drafts.dtype).to(drafts.device)
+        return drafts
+
+    return patch.object(drafter.loop, "publish", scripted)
+
+
+@_fault(after_capture=True)
+def poison_stale_slots(drafter, scripts, sentinels=True):
+    """Past its end, a joining request's row holds what the target is about to predict.
+
+    Without `sentinels`, the host's own guard is gone: it no longer marks the absent drafts.
+    """
+    batch = drafter.runner.input_batch
+    declare = batch.update_req_spec_token_ids
+
+    def spoil(request):
+        script = _script_of(scripts, request.req_id)
+        ahead = script[request.num_tokens :]
+        row = batch.token_ids_cpu[batch.req_id_to_index[request.req_id]]
+        row[request.num_tokens : len(script)] = ahead
+
+    def spoil_and_declare(request, drafts):
+        spoil(request)
+        declare(request, drafts)
+        if not sentinels:
+            spoil(request)
+
+    return patch.object(batch, "update_req_spec_token_ids", spoil_and_declare)

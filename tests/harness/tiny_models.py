@@ -1,12 +1,14 @@
 """Tiny target and draft pairs, built so that a comparison can fail.
 
-The target maps a token to a fixed successor, disturbed by random layers. The draft's first head
-copies its own token, so it is right often enough to give every accepted count. Its other heads
-attend at random, so its logits move with every key.
+The target maps a token to a fixed successor, disturbed by random layers. Each draft carries its
+own token through to the head, so it is right often enough to give every accepted count. It also
+attends at random, so its logits move with every key.
 """
 
+import json
+
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 
@@ -14,6 +16,7 @@ WIDTH = HEAD = 128
 HEADS = 4
 VOCAB, DRAFT_VOCAB = 257, 240  # every byte, and an end token
 EOS = 256
+THINK, END_THINK = 254, 255  # these take the places of two bytes
 
 
 def _sizes(kv_heads):
@@ -37,6 +40,7 @@ def _random(rows, columns, gain=1.0):
 
 def _save_tokenizer(folder):
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    alphabet[THINK], alphabet[END_THINK] = "<think>", "</think>"
     tokenizer = Tokenizer(models.BPE({char: i for i, char in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -62,7 +66,7 @@ def _save_target(folder, family, kv_heads, max_positions):
     return model.lm_head.weight
 
 
-def _save_draft(folder, target_head, kv_heads):
+def _save_eagle3(folder, target_head, kv_heads):
     q, o = _random(HEADS * HEAD, 2 * WIDTH), _random(WIDTH, HEADS * HEAD, gain=3)
     k, v = _random(kv_heads * HEAD, 2 * WIDTH), _random(kv_heads * HEAD, 2 * WIDTH, gain=0.3)
     q[:HEAD] = k[:HEAD]
@@ -89,8 +93,52 @@ def _save_draft(folder, target_head, kv_heads):
     save_file(weights, folder / "model.safetensors")
 
 
-def build_pair(folder, family, kv_heads, max_positions):
+def _random_layer(heads, kv_heads):
+    shapes = {"q": (heads * HEAD, WIDTH), "o": (WIDTH, heads * HEAD)}
+    shapes |= dict.fromkeys("kv", (kv_heads * HEAD, WIDTH))
+    layer = {f"self_attn.{x}_proj.weight": _random(*shape) for x, shape in shapes.items()}
+    layer |= {f"mlp.{x}_proj.weight": _random(WIDTH, WIDTH, 0.5) for x in ("gate", "up", "down")}
+    for norm in ("input_layernorm", "post_attention_layernorm"):
+        layer[f"{norm}.weight"] = 1 + 0.1 * torch.randn(WIDTH)
+    return layer
+
+
+def _save_eagle(folder, kv_heads):
+    """Two layers, so that a position has more than one attention task."""
+    weights = {"fc.weight": torch.cat([torch.eye(WIDTH), _random(WIDTH, WIDTH, 0.3)], dim=1)}
+    for index in range(2):
+        weights |= {f"layers.{index}.{k}": w for k, w in _random_layer(HEADS, kv_heads).items()}
+    del weights["layers.0.input_layernorm.weight"]
+    sizes = _sizes(kv_heads) | {"num_hidden_layers": 2, "max_position_embeddings": 128}
+    LlamaConfig(architectures=["LlamaForCausalLM"], **sizes).save_pretrained(folder)
+    save_file(weights, folder / "model.safetensors")
+
+
+def _add_mimo_mtp(folder):
+    """MiMo is Qwen2 with one more layer in its checkpoint."""
+    layer = _random_layer(heads=1, kv_heads=1)
+    layer |= {f"self_attn.{x}_proj.bias": 0.1 * torch.randn(HEAD) for x in "qkv"}
+    layer["input_proj.weight"] = torch.cat([_random(WIDTH, WIDTH, 0.3), torch.eye(WIDTH)], dim=1)
+    for norm in ("token", "hidden", "final"):
+        layer[f"{norm}_layernorm.weight"] = 1 + 0.1 * torch.randn(WIDTH)
+    weights = {name: w.clone() for name, w in load_file(folder / "model.safetensors").items()}
+    weights |= {f"model.mtp_layers.0.{name}": weight for name, weight in layer.items()}
+    save_file(weights, folder / "model.safetensors")
+    own = {"architectures": ["MiMoForCausalLM"], "num_nextn_predict_layers": 1}
+    config = json.loads((folder / "config.json").read_text()) | own
+    del config["layer_types"]  # MiMo has none, and vLLM gives the draft no layers to match them
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def build_pair(folder, method, family, kv_heads, max_positions):
     torch.manual_seed(0)
     target, draft = folder / "target", folder / "draft"
-    _save_draft(draft, _save_target(target, family, kv_heads, max_positions), kv_heads)
+    head = _save_target(target, family, kv_heads, max_positions)
+    if method == "mtp":
+        _add_mimo_mtp(target)
+        return target, target
+    if method == "eagle":
+        _save_eagle(draft, kv_heads)
+    else:
+        _save_eagle3(draft, head, kv_heads)
     return target, draft

@@ -3,7 +3,7 @@
 import random
 
 from tests.harness.engine import BLOCK, TOKEN_BUDGET, Request
-from tests.harness.tiny_models import EOS
+from tests.harness.tiny_models import END_THINK, EOS
 
 SCHEMA = {
     "type": "object",
@@ -34,7 +34,17 @@ def block_edges(setup):
 
 
 def decode_shaped_chunk(setup):
-    return [Request(prompt(TOKEN_BUDGET + setup.k + 1), 8)]
+    """Alone in their batches: last chunks of K + 1, K and K + 2 tokens."""
+    tails = (setup.k + 1, setup.k, setup.k + 2)
+    return [Request(prompt(TOKEN_BUDGET + n), 3, arrives_at=6 * i) for i, n in enumerate(tails)]
+
+
+def tails_beside_a_decode(setup):
+    """Whole prompts, and then last chunks, of K to K + 2 tokens. One request decodes throughout."""
+    window, sizes = setup.k + 1, range(setup.k, setup.k + 3)
+    lengths = [*sizes, *(TOKEN_BUDGET - window + size for size in sizes)]
+    joining = [Request(prompt(n), 1, arrives_at=1 + 2 * i) for i, n in enumerate(lengths)]
+    return [Request(prompt(5), 14 * min(window, 4)), *joining]
 
 
 def full_batches(setup):
@@ -68,6 +78,11 @@ def preemption(setup):
     return [*small, Request(prompt(2 * setup.span - setup.k - 4), 12)]
 
 
+def chunk_to_a_block_edge(setup):
+    """A whole prompt uses up the token budget, and ends where its block does."""
+    return [Request(prompt(TOKEN_BUDGET), 4)]
+
+
 def padded_past_the_limit(setup):
     """The long prompt's last chunk is one token, and a split pads it."""
     return [Request(prompt(2), 1), Request(prompt(setup.max_len - 1), 1)]
@@ -86,7 +101,8 @@ def sampled(setup):
 def json_schema(setup):
     """The grammar trims drafts, so that under sync scheduling decode rows differ in length."""
     constrained = {"structured_outputs": {"json": SCHEMA}, "ignore_eos": False}
-    return [Request(prompt(20, i), 24, sampling=constrained if i else {}) for i in range(3)]
+    prompts = [[*prompt(20, i), END_THINK] for i in range(3)]
+    return [Request(own, 24, sampling=constrained if i else {}) for i, own in enumerate(prompts)]
 
 
 def prompt_logprobs(setup):
@@ -98,6 +114,7 @@ ALL = [
     short_prompts,
     block_edges,
     decode_shaped_chunk,
+    tails_beside_a_decode,
     full_batches,
     uneven_chunks,
     changing_batch,

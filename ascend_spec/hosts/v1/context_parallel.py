@@ -13,6 +13,7 @@ from ascend_spec.core.buffers import PositionViews
 from ascend_spec.core.layout import KVLayout
 from ascend_spec.core.lengths import HostLengths
 from ascend_spec.core.plan import StepPlan
+from ascend_spec.hosts.v1.upload import upload
 
 
 class ShardedAttention:
@@ -64,5 +65,4 @@ def own_rows(gathered: Tensor, plan: StepPlan, layout: KVLayout) -> Tensor:
     row = np.arange(len(starts)) - starts
     head_shift, tail_shift = layout.pcp_rank, 2 * layout.pcp_size - 2 - layout.pcp_rank
     index = starts * layout.pcp_size + row + half * np.where(row < half, head_shift, tail_shift)
-    on_device = torch.from_numpy(index).pin_memory().to(gathered.device, non_blocking=True)
-    return gathered.index_select(0, on_device)
+    return gathered.index_select(0, upload(index, gathered.device))

@@ -1,10 +1,12 @@
-"""vLLM's EAGLE3 model, as the draft loop calls it."""
+"""vLLM's draft models, as the draft loop calls them. A method supplies only what differs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from vllm.distributed import get_pcp_group
 from vllm.forward_context import get_forward_context
 
@@ -16,10 +18,16 @@ MetadataSource = Callable[[int], dict[str, Any] | None]
 
 
 @dataclass(frozen=True)
-class Eagle3Draft:
+class EagleDraft:
+    """Starts from the target's final states, and drafts in the target's vocabulary."""
+
     model: Any
     metadata_at: MetadataSource
     piecewise: PiecewiseInputs | None = None
+
+    @staticmethod
+    def first_states(model: Any, target_states: Tensor) -> Tensor:
+        return target_states
 
     def forward(self, position: int, views: PositionViews, hidden: Tensor) -> tuple[Tensor, Tensor]:
         context = get_forward_context()
@@ -27,8 +35,28 @@ class Eagle3Draft:
         inputs: tuple[Tensor, ...] = (views.input_ids, views.positions, hidden)
         if self.piecewise:
             inputs = self.piecewise.stage(context, inputs)
-        for_head, for_next = self.model(*inputs)
+        for_head, for_next = self._call(*inputs)
         return for_head[: len(hidden)], for_next[: len(hidden)]
+
+    def _call(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        return self.model(*inputs)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.model.compute_logits(hidden)
+
+    def to_target_ids(self, draft_ids: Tensor) -> Tensor:
+        return draft_ids
+
+    def gather_across_ranks(self, rows: Tensor) -> Tensor:
+        return get_pcp_group().all_gather(rows, dim=0)
+
+
+class Eagle3Draft(EagleDraft):
+    """Starts from three of the target's layers, and has a vocabulary of its own."""
+
+    @staticmethod
+    def first_states(model: Any, target_states: Tensor) -> Tensor:
+        return model.combine_hidden_states(target_states)
 
     def logits(self, hidden: Tensor) -> Tensor:
         # Not compute_logits, which scatters them over the target's whole vocabulary.
@@ -37,5 +65,32 @@ class Eagle3Draft:
     def to_target_ids(self, draft_ids: Tensor) -> Tensor:
         return draft_ids + self.model.draft_id_to_target_id.index_select(0, draft_ids)
 
-    def gather_across_ranks(self, rows: Tensor) -> Tensor:
-        return get_pcp_group().all_gather(rows, dim=0)
+
+class MtpDraft(EagleDraft):
+    """One state serves both the head and the next position."""
+
+    def _call(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        with _AssignByMaskedFill():
+            state = self.model(*inputs)
+        return state, state
+
+
+class _AssignByMaskedFill(TorchFunctionMode):
+    """torch_npu runs `x[mask] = scalar` as an indexed write, which a graph cannot capture."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is Tensor.__setitem__:
+            tensor, mask, value = args
+            if isinstance(mask, Tensor) and mask.dtype == torch.bool and not torch.is_tensor(value):
+                trailing = (1,) * (tensor.ndim - mask.ndim)
+                return tensor.masked_fill_(mask.view(*mask.shape, *trailing), value)
+        return function(*args, **(kwargs or {}))
+
+
+DRAFT_BY_METHOD: dict[str, type[EagleDraft]] = {
+    "eagle3": Eagle3Draft,
+    "eagle": EagleDraft,
+    "mtp": MtpDraft,
+}

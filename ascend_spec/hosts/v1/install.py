@@ -16,6 +16,7 @@ from ascend_spec.config import Options
 def install() -> None:
     _wrap("vllm.engine.arg_utils", "EngineArgs.create_engine_config", _check_config)
     _wrap("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
+    _wrap("vllm.v1.core.sched.scheduler", "Scheduler.__init__", _prepare_scheduler)
 
 
 def _wrap(module: str, name: str, wrapper: Callable[..., Any]) -> None:
@@ -35,6 +36,7 @@ def _check_config(create: Callable[..., Any], engine_args: Any, args: Any, kwarg
     from ascend_spec.hosts.v1 import support
 
     support.check_versions()
+    support.check_speculative_keys(engine_args.speculative_config or {})
     vllm_config = create(*args, **kwargs)
     support.check_setup(vllm_config)
     return vllm_config
@@ -51,6 +53,15 @@ def _prepare_worker(init: Callable[..., None], worker: Any, args: Any, kwargs: A
     support.check_setup(worker.vllm_config)
     _replace_drafter()
     worker.ascend_spec_stats = lambda: worker.model_runner.drafter.stats()
+
+
+def _prepare_scheduler(init: Callable[..., None], scheduler: Any, args: Any, kwargs: Any) -> None:
+    """In the engine core. vllm-ascend's schedulers all derive from vLLM's."""
+    init(*args, **kwargs)
+    if _enabled(scheduler.vllm_config):
+        from ascend_spec.hosts.v1 import fixes
+
+        fixes.apply_to_scheduler(scheduler)
 
 
 @functools.cache

@@ -20,7 +20,7 @@ from ascend_spec.hosts.v1 import batch, fixes, support
 from ascend_spec.hosts.v1.attention import PagedAttention
 from ascend_spec.hosts.v1.context_parallel import ShardedAttention, own_rows
 from ascend_spec.hosts.v1.draft_graph import DraftGraph
-from ascend_spec.hosts.v1.draft_model import Eagle3Draft, MetadataSource
+from ascend_spec.hosts.v1.draft_model import DRAFT_BY_METHOD, MetadataSource
 from ascend_spec.hosts.v1.piecewise import PiecewiseInputs
 
 
@@ -30,9 +30,9 @@ class AscendSpecProposer(AscendEagleProposer):
         del self.inputs_embeds, self.hidden_states  # the stock class's two large buffers
         self._plan = StepPlan.idle()
         self._graphs: dict[Shape, DraftGraph] = {}
-        self._attention: PagedAttention | ShardedAttention | None = (
-            None  # until there is a KV cache
-        )
+        self._method = DRAFT_BY_METHOD[self.method]
+        # None until there is a KV cache.
+        self._attention: PagedAttention | ShardedAttention | None = None
         self._piecewise: PiecewiseInputs | None = None
         self._steps = {"graph_replays": 0, "eager_steps": 0}
         logger.info("Drafting with ascend-spec, %d positions.", self.num_speculative_tokens)
@@ -53,7 +53,7 @@ class AscendSpecProposer(AscendEagleProposer):
         super().initialize_attn_backend(kv_cache_config, kernel_block_sizes)
         del self.loop
         self._allocate(self.kv_cache_gid)
-        fixes.apply(self.runner)
+        fixes.apply_to_runner(self.runner)
         if self.runner.use_cp:
             builder = self.draft_attn_groups[0].get_metadata_builder()
             self._attention = ShardedAttention(self.runner, builder, self.loop.layout)
@@ -96,7 +96,7 @@ class AscendSpecProposer(AscendEagleProposer):
         metadata_at = self._metadata_source(plan, shape) if attends else lambda position: None
         self.loop.upload(plan)
         with self._forward_context(shape, live_rows=0, mode=mode, in_profile_run=is_profile):
-            if is_profile and self.eagle3_use_aux_hidden_state:
+            if is_profile and self.runner.use_aux_hidden_state_outputs:
                 width = self.model.model.fc_input_size
                 self._take_hidden_states(self.loop.buffers.hidden.new_zeros(shape.rows, width))
             if mode == CUDAGraphMode.FULL and shape not in self._graphs:
@@ -105,7 +105,7 @@ class AscendSpecProposer(AscendEagleProposer):
                 self._draft(plan, shape, mode, metadata_at)
 
     def _capture(self, shape: Shape, metadata_at: MetadataSource) -> None:
-        draft = partial(self.loop.run, Eagle3Draft(self.model, metadata_at), shape)
+        draft = partial(self.loop.run, self._method(self.model, metadata_at), shape)
         backend = self.draft_attn_groups[0].backend
         self._graphs[shape] = DraftGraph(
             draft, shape, self.num_speculative_tokens, backend, self.runner
@@ -156,7 +156,7 @@ class AscendSpecProposer(AscendEagleProposer):
 
     def _take_hidden_states(self, target_states: Tensor) -> None:
         """Outside the graph: the target's outputs lie in the pool that the graph will overwrite."""
-        combined = self.model.combine_hidden_states(target_states)
+        combined = self._method.first_states(self.model, target_states)
         self.loop.buffers.hidden[: len(combined)].copy_(combined)
 
     def _draft(
@@ -166,7 +166,7 @@ class AscendSpecProposer(AscendEagleProposer):
             self._graphs[shape].replay(metadata_at)
         else:
             piecewise = self._piecewise if mode == CUDAGraphMode.PIECEWISE else None
-            model = Eagle3Draft(self.model, metadata_at, piecewise)
+            model = self._method(self.model, metadata_at, piecewise)
             self.loop.run(model, shape, split_prefill=bool(plan.half_rows.any()))
 
     def _metadata_source(self, plan: StepPlan, shape: Shape, common: Any = None) -> MetadataSource:

@@ -1,7 +1,7 @@
 """What the plugin refuses. Each refusal names the cause and the way out."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import metadata
 from typing import Any
 
@@ -11,7 +11,23 @@ from ascend_spec.config import UnsupportedSetup
 
 HOST_RELEASE = (0, 23, 0)
 MAX_POSITIONS = 15  # the attention op takes at most 16 query rows for a decode
-_DRAFT_ARCHITECTURES = {"Eagle3LlamaForCausalLM", "LlamaForCausalLMEagle3"}
+# Dense, with ordinary attention. A MoE draft would need its rows padded across data-parallel ranks.
+DRAFT_ARCHITECTURES = {
+    "eagle3": ["Eagle3LlamaForCausalLM", "LlamaForCausalLMEagle3"],
+    "eagle": ["EagleLlamaForCausalLM"],
+    "mtp": ["MiMoMTPModel"],
+}
+# Speculative options that we do not honour, and that the host would mostly ignore.
+ONLY_VALUES = {
+    "disable_padded_drafter_batch": False,
+    "parallel_drafting": False,
+    "use_local_argmax_reduction": False,
+    "draft_sample_method": "greedy",
+    "attention_backend": None,
+    "moe_backend": None,
+    "max_model_len": None,
+}
+OTHER_METHODS_KEYS = ("prompt_lookup_", "suffix_decoding_")
 # Rotary types whose frequencies do not depend on the length of the table.
 _EXTENSIBLE_ROTARY = ("default", "llama3")
 
@@ -32,12 +48,23 @@ def check_versions() -> None:
             )
 
 
+def check_speculative_keys(given: Iterable[str]) -> None:
+    """On the user's own keys, because vLLM overwrites some of these without a word."""
+    for key in given:
+        if key.startswith(OTHER_METHODS_KEYS):
+            raise UnsupportedSetup(
+                f"{key} belongs to a speculative method that ascend-spec does not run: leave it "
+                "out, or switch the plugin off."
+            )
+
+
 def check_setup(config: Any) -> None:
     speculative = config.speculative_config
-    if speculative is None or speculative.method != "eagle3":
+    if speculative is None or speculative.method not in DRAFT_ARCHITECTURES:
         found = f"method {speculative.method!r}" if speculative else "none"
         raise UnsupportedSetup(
-            f'ascend-spec needs a --speculative-config with "method": "eagle3"; found {found}.'
+            f"ascend-spec needs a --speculative-config whose method is one of "
+            f"{list(DRAFT_ARCHITECTURES)}; found {found}."
         )
     groups = (_speculation_rules, _draft_rules, _target_rules, _parallel_rules, _ascend_rules)
     if causes := [cause for rules in groups for violated, cause in rules(config) if violated]:
@@ -59,16 +86,7 @@ def _speculation_rules(config: Any) -> Iterator[Rule]:
         spec.num_speculative_tokens > MAX_POSITIONS,
         f"num_speculative_tokens={spec.num_speculative_tokens}: the limit is {MAX_POSITIONS}",
     )
-    only_values = {
-        "disable_padded_drafter_batch": False,
-        "parallel_drafting": False,
-        "use_local_argmax_reduction": False,
-        "rejection_sample_method": "standard",
-        "draft_sample_method": "greedy",
-        "attention_backend": None,
-        "max_model_len": None,
-    }
-    for name, supported in only_values.items():
+    for name, supported in ONLY_VALUES.items():
         value = getattr(spec, name)
         yield value != supported, f"{name}={value!r} in the speculative config: leave it out"
     yield (
@@ -78,11 +96,14 @@ def _speculation_rules(config: Any) -> Iterator[Rule]:
 
 
 def _draft_rules(config: Any) -> Iterator[Rule]:
-    draft = config.speculative_config.draft_model_config
+    method, draft = config.speculative_config.method, config.speculative_config.draft_model_config
+    yield draft.is_deepseek_mla, "a draft with MLA (multi-head latent attention)"
+    known = DRAFT_ARCHITECTURES[method]
     yield (
-        not _DRAFT_ARCHITECTURES.intersection(draft.architectures),
-        f"the draft architecture {draft.architectures}: only Llama-style EAGLE3 drafts run",
+        not set(known).intersection(draft.architectures),
+        f"the draft architecture {draft.architectures}: the method {method} takes {known}",
     )
+    yield (getattr(draft.hf_config, "n_predict", None) or 1) > 1, "more than one MTP layer"
     yield draft.get_sliding_window(), "a draft with sliding-window attention"
     yield draft.uses_mrope, "a draft with M-RoPE"
     table, context = draft.hf_config.max_position_embeddings, config.model_config.max_model_len
@@ -104,7 +125,6 @@ def _target_rules(config: Any) -> Iterator[Rule]:
     yield model.enable_prompt_embeds, "--enable-prompt-embeds"
     yield model.enable_sleep_mode, "--enable-sleep-mode"
     yield config.lora_config, "--enable-lora"
-    yield config.kv_transfer_config, "--kv-transfer-config"
     yield (
         config.cache_config.cache_dtype != "auto"
         or getattr(config.quant_config, "enable_c8_quant", False),

@@ -1,28 +1,50 @@
-"""Corrections to faults of vllm-ascend 0.23.0 itself, one a file.
+"""Corrections to faults of vLLM and vllm-ascend 0.23.0 themselves, one a file.
 
-Each changes one runner's own objects, so an engine with the plugin off is left as it is.
-docs/context-parallel.md lists them.
+Each changes one runner's or one scheduler's own objects, so an engine with the plugin off is left
+as it is. docs/host-faults.md lists them.
 """
 
+from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 from ascend_spec.hosts.v1.fixes import (
     draft_slots,
     empty_shard,
     gather_buffers,
+    grammar_end,
+    grammar_switch,
+    lookahead_blocks,
     padding_positions,
+    penalty_drafts,
+    penalty_rows,
+    placeholder_drafts,
     prompt_as_decode,
     prompt_logprobs,
     ragged_decode,
+    short_chunks,
+    synthetic_acceptance,
+    unmasked_drafts,
     verify_mask,
 )
 
-CONTEXT_PARALLEL = [draft_slots, empty_shard, prompt_as_decode, ragged_decode, verify_mask]
-SPLIT_PREFILL = [gather_buffers, padding_positions, prompt_logprobs]
 
-
-def apply(runner: Any) -> None:
+def apply_to_runner(runner: Any) -> None:
     """Call once the KV cache exists, and before any graph is captured."""
-    needed = CONTEXT_PARALLEL if runner.use_cp else []
-    for fix in needed + (SPLIT_PREFILL if runner.pcp_size > 1 else []):
-        fix.apply(runner)
+    for fix in _runner_fixes(runner):
+        fix.apply_to_runner(runner)
+
+
+def apply_to_scheduler(scheduler: Any) -> None:
+    for fix in (grammar_end, grammar_switch, lookahead_blocks, placeholder_drafts, unmasked_drafts):
+        fix.apply_to_scheduler(scheduler)
+
+
+def _runner_fixes(runner: Any) -> Iterator[ModuleType]:
+    yield from (penalty_drafts, penalty_rows, prompt_as_decode, unmasked_drafts)
+    if runner.speculative_config.rejection_sample_method == "synthetic":
+        yield synthetic_acceptance
+    if runner.use_cp:
+        yield from (draft_slots, empty_shard, ragged_decode, short_chunks, verify_mask)
+    if runner.pcp_size > 1:
+        yield from (gather_buffers, padding_positions, prompt_logprobs)

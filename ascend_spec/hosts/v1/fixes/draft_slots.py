@@ -7,5 +7,5 @@ derives the drafter's slots, so the computation is dropped.
 from typing import Any
 
 
-def apply(runner: Any) -> None:
+def apply_to_runner(runner: Any) -> None:
     runner.input_batch.block_table.compute_slot_mapping_draft = lambda *unused: None

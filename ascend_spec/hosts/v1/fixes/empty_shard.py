@@ -13,7 +13,7 @@ from torch import Tensor
 from ascend_spec.hosts.v1.fixes.seams import around, attention_backends
 
 
-def apply(runner: Any) -> None:
+def apply_to_runner(runner: Any) -> None:
     for backend in attention_backends(runner):
         around(backend, "_compute_prefill_context", _weigh_empty_rows_zero)
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 
-def apply(runner: Any) -> None:
+def apply_to_runner(runner: Any) -> None:
     manager = runner.pcp_manager
     repeated_rows = (runner.pcp_size - 1) * runner.max_num_reqs * runner.decode_threshold
     size = len(manager.sample_slot_mapping) + repeated_rows

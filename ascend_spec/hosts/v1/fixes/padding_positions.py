@@ -12,7 +12,7 @@ import numpy as np
 from ascend_spec.hosts.v1.fixes.seams import around
 
 
-def apply(runner: Any) -> None:
+def apply_to_runner(runner: Any) -> None:
     around(runner.pcp_manager, "update_tokens_for_pcp", _keep_within_chunk)
 
 

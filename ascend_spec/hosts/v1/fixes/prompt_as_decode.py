@@ -1,18 +1,31 @@
 """A prompt chunk of K + 1 tokens has the shape of a decode, and so replays the decode graph.
 
 The sharded backend treats it as a prefill, and builds none of what that graph's update reads.
+The drafter takes the runner's verdict, so this one rule serves both.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+from vllm_ascend.utils import is_pd_decode_recompute_scheduler_enabled
+
 from ascend_spec.hosts.v1.fixes.seams import around
 
 
-def apply(runner: Any) -> None:
+def apply_to_runner(runner: Any) -> None:
+    # A decode node recomputes the last token of a prompt that it was handed, and pads that row
+    # to a decode's length on purpose: one row out of the graph slows all data-parallel ranks.
+    may_be_left = 1 if is_pd_decode_recompute_scheduler_enabled(runner.vllm_config) else 0
+
+    def any_in_prompt() -> bool:
+        batch = runner.input_batch
+        left = (batch.num_prompt_tokens - batch.num_computed_tokens_cpu)[: batch.num_reqs]
+        return bool(np.any(left > may_be_left))
+
     def choose_graph(stock: Callable[..., Any], **batch: Any) -> Any:
-        is_dummy = batch.get("force_uniform_decode") is not None
-        if not is_dummy and runner.pcp_manager.num_prefill_reqs:
+        is_dummy = batch.get("force_uniform_decode") is not None  # the batch's rows are stale
+        if not is_dummy and any_in_prompt():
             batch["force_uniform_decode"] = False
         return stock(**batch)
 

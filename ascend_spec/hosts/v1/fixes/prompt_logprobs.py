@@ -11,7 +11,7 @@ from torch import Tensor
 from ascend_spec.hosts.v1.fixes.seams import around
 
 
-def apply(runner: Any) -> None:
+def apply_to_runner(runner: Any) -> None:
     gathered: list[Tensor] = []
 
     def keep_all_rows(stock: Callable[..., Any], *arguments: Any) -> Any:

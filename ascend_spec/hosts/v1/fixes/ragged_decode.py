@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 
 from ascend_spec.hosts.v1.fixes.seams import around, attention_backends
+from ascend_spec.hosts.v1.upload import upload
 
 
-def apply(runner: Any) -> None:
+def apply_to_runner(runner: Any) -> None:
     for backend in attention_backends(runner):
         around(backend, "_forward_decode_pcp_dcp", _attend)
 
@@ -40,8 +41,4 @@ def _even_out(
     collect = np.flatnonzero(offsets < counts[:, None])
     even = copy(metadata)
     even.actual_seq_lengths_q = (len(offsets) * np.arange(1, len(counts) + 1)).tolist()
-
-    def upload(index: np.ndarray) -> Tensor:
-        return torch.from_numpy(index).pin_memory().to(device, non_blocking=True)
-
-    return even, upload(spread), upload(collect)
+    return even, upload(spread, device), upload(collect, device)

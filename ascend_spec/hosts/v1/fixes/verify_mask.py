@@ -12,7 +12,7 @@ import torch
 from ascend_spec.hosts.v1.batch import kv_layout
 
 
-def apply(runner: Any) -> None:
+def apply_to_runner(runner: Any) -> None:
     manager, layout = runner.pcp_manager, kv_layout(runner, group=0)
 
     def mask_for_decode(computed: list[int], scheduled: np.ndarray) -> torch.Tensor:

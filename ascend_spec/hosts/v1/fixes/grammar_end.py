@@ -1,0 +1,30 @@
+"""With `ignore_eos`, a request runs on past the end of its grammar.
+
+It gives one token that no mask held, and then fails or rambles, by backend. Here it ends where its
+grammar does.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from vllm.v1.request import RequestStatus
+
+from ascend_spec.hosts.v1.fixes.seams import around, end_tokens
+
+
+def apply_to_scheduler(scheduler: Any) -> None:
+    manager = scheduler.structured_output_manager
+
+    def stop_with_grammar(
+        stock: Callable[..., tuple[list[int], bool]], request: Any, sampled: list[int]
+    ) -> tuple[list[int], bool]:
+        kept, stopped = stock(request, sampled)
+        if stopped or not kept or not request.use_structured_output:
+            return kept, stopped
+        # A mask lets an end token through only where the grammar is complete.
+        if manager.should_fill_bitmask(request) and kept[-1] in end_tokens(request):
+            request.status = RequestStatus.FINISHED_STOPPED
+            return kept, True
+        return kept, False
+
+    around(scheduler, "_update_request_with_output", stop_with_grammar)

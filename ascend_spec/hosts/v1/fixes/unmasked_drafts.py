@@ -1,0 +1,54 @@
+"""Under async scheduling, the worker can hold drafts that the scheduler has dropped or never saw.
+
+The rows after such a draft have no grammar mask, or one for another state. So the masks now say
+how many drafts they cover, and the worker rejects the rest.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from vllm.v1.core.sched.output import GrammarOutput
+from vllm.v1.sample.rejection_sampler import PLACEHOLDER_TOKEN_ID
+
+from ascend_spec.hosts.v1.fixes.seams import around, draft_offsets
+from ascend_spec.hosts.v1.upload import upload
+
+
+@dataclass
+class CountedMasks(GrammarOutput):
+    covered_drafts: dict[str, int]  # by request
+
+
+def apply_to_scheduler(scheduler: Any) -> None:
+    around(scheduler, "get_grammar_bitmask", _count_covered)
+
+
+def _count_covered(stock: Callable[[Any], Any], step: Any) -> CountedMasks | None:
+    if (masks := stock(step)) is None:
+        return None
+    names, drafts = masks.structured_output_request_ids, step.scheduled_spec_decode_tokens
+    covered = {name: sum(token >= 0 for token in drafts.get(name, ())) for name in names}
+    return CountedMasks(names, masks.grammar_bitmask, covered)
+
+
+def apply_to_runner(runner: Any) -> None:
+    def reject_uncovered(stock: Callable[[Any], Any], masks: CountedMasks | None) -> Any:
+        state = runner.execute_model_state
+        if masks is not None and state is not None and state.spec_decode_metadata is not None:
+            _reject(state.spec_decode_metadata, masks.covered_drafts, runner.input_batch.req_ids)
+        return stock(masks)
+
+    around(runner, "sample_tokens", reject_uncovered)
+
+
+def _reject(verified: Any, covered: dict[str, int], names: list[str]) -> None:
+    counts = verified.num_draft_tokens
+    allowed = [covered.get(name, count) for name, count in zip(names, counts, strict=True)]
+    uncovered = draft_offsets(counts) >= np.repeat(allowed, counts)
+    if uncovered.any():
+        ids = verified.draft_token_ids
+        verified.draft_token_ids = ids.masked_fill(
+            upload(uncovered, ids.device), PLACEHOLDER_TOKEN_ID
+        )

@@ -1,0 +1,11 @@
+"""Host values to the device, without making the host wait."""
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+
+def upload(values: ArrayLike, device: torch.device) -> Tensor:
+    """Through new pinned memory, which no later step can overwrite before the copy has run."""
+    return torch.from_numpy(np.asarray(values)).pin_memory().to(device, non_blocking=True)

@@ -1,0 +1,43 @@
+"""One sequence, no cache, float32 on the CPU. The target is transformers' own model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForCausalLM
+
+
+class DenseDraft(ABC):
+    def __init__(self, target: str | Path) -> None:
+        self.target = AutoModelForCausalLM.from_pretrained(target, dtype=torch.float32)
+        self.target.requires_grad_(False)
+        self.target_ids = torch.arange(self.target.config.vocab_size)  # of the draft vocabulary
+
+    @abstractmethod
+    def run_target(self, tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """Logits [T, vocab], and the draft's input states [T, hidden]."""
+
+    @abstractmethod
+    def _last_row(self, ids: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        """Its logits, and the state that it hands to the next position."""
+
+    @torch.no_grad()
+    def draft(
+        self, tokens: Sequence[int], states: Tensor, count: int, forced: Sequence[int] = ()
+    ) -> tuple[list[int], Tensor]:
+        """Drafts `count` tokens after `tokens`. Returns their ids, and logits [count, draft vocab].
+
+        Row t of the draft pairs the target's state at t with token t + 1. `forced` replaces the
+        drafts that are fed back, so that a comparison can go on past a near-tie.
+        """
+        ids, states = list(tokens[1:]), states[: len(tokens) - 1]
+        drafts, all_logits = [], []
+        for position in range(count):
+            logits, state = self._last_row(torch.tensor(ids), states)
+            all_logits.append(logits)
+            drafts.append(int(self.target_ids[logits.argmax()]))
+            ids.append(forced[position] if forced else drafts[-1])
+            states = torch.cat([states, state[None]])
+        return drafts, torch.stack(all_logits)

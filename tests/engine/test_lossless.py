@@ -1,0 +1,103 @@
+"""Output, finish reasons and logprobs equal those of the same engine without speculation."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.harness import lossless
+from tests.harness.engine import Request, Setup, grouped
+from tests.harness.workloads import prompt
+
+pytestmark = pytest.mark.emulated  # equal tokens need float32
+
+SETUPS = [Setup(), Setup(asynchronous=False, grammars="guidance"), Setup(pcp=2, mode="NONE")]
+
+
+@pytest.fixture(scope="module", params=map(grouped, SETUPS))
+def bench(request, open_bench):
+    with open_bench(request.param) as bench:
+        yield bench
+
+
+@pytest.mark.parametrize("case", lossless.ALL)
+def test_speculation_changes_nothing(bench, plain, case):
+    if case is lossless.grammar_at_the_limit and bench.setup.pcp > 1:
+        pytest.skip("the plain engine has another length limit")
+    case(bench, plain(bench.setup))
+
+
+def departures(bench, requests=48, length=32):
+    """How far sampled output lies from the target's distribution, in two statistics.
+
+    One is the z-score of how often the likeliest token was taken: drafts are such tokens, so a
+    wrong acceptance rule shows there. The other is the Kolmogorov-Smirnov statistic of each
+    token's randomised rank in probability, which is uniform under the target.
+    """
+    sampling = [{"temperature": 1.0, "seed": seed} for seed in range(requests)]
+    run = bench.generate([Request(prompt(4, s["seed"]), length, sampling=s) for s in sampling])
+    pairs = zip(run.requests, run.outputs, strict=True)
+    logits = [bench.reference.run_target(r.prompt + out[:-1])[0][-length:] for r, out in pairs]
+    chances = torch.cat(logits).softmax(-1).double().numpy()
+    tokens = np.concatenate(run.outputs)
+    best, taken = chances.max(-1), chances[np.arange(len(tokens)), tokens]
+    z = ((taken == best) - best).sum() / np.sqrt((best * (1 - best)).sum())
+    likelier = (chances * (chances > taken[:, None])).sum(-1)
+    ranks = np.sort(likelier + taken * np.random.default_rng(0).random(len(taken)))
+    uniform = (np.arange(len(ranks)) + 0.5) / len(ranks)
+    assert len(tokens) > 1.2 * sum(len(step["requests"]) for step in run.steps)  # drafts were taken
+    return abs(z), np.abs(ranks - uniform).max() * np.sqrt(len(ranks))
+
+
+Z_LIMIT, KS_LIMIT = 3.3, 1.95  # each is passed by chance once in a thousand seeds
+
+
+@pytest.mark.xdist_group("synthetic")
+def test_at_temperature_1_the_distribution_is_the_targets(open_bench):
+    with open_bench(Setup()) as bench:
+        z, ks = departures(bench)
+    assert z < Z_LIMIT
+    assert ks < KS_LIMIT
+
+
+@pytest.fixture(scope="module")
+def forced(open_bench):
+    with open_bench(Setup(forced_length=3.5, role="consumer")) as bench:
+        yield bench
+
+
+def counts_by_row(run):
+    return [
+        (int(name.split("-")[0]), offered, int((tokens >= 0).sum()))
+        for step in run.steps
+        for name, offered, tokens in zip(
+            step["requests"], step["offered"], step["sampled"], strict=True
+        )
+    ]
+
+
+@pytest.mark.xdist_group("synthetic")
+class TestForcedAcceptance:
+    @pytest.mark.parametrize("sampling", [{}, {"temperature": 0.7, "top_k": 3}])
+    def test_the_length_is_the_one_asked_for(self, forced, sampling):
+        run = forced.generate([Request(prompt(5, i), 90, sampling=sampling) for i in range(4)])
+        counts = [count for _, offered, count in counts_by_row(run) if offered]
+        assert set(counts) == {3, 4}
+        assert np.mean(counts) == pytest.approx(3.5, abs=0.17)
+
+    def test_sentinels_prefills_and_trimmed_rows_keep_to_their_real_drafts(self, forced):
+        near_limit = Request(prompt(forced.setup.max_len - 7), 20)
+        run = forced.generate([Request(prompt(9), load="async"), Request(prompt(7)), near_limit])
+        rows = counts_by_row(run)
+        assert all(1 <= count <= 1 + offered for _, offered, count in rows)
+        first = {index: (offered, count) for index, offered, count in reversed(rows)}
+        assert (first[0], first[1]) == ((3, 1), (0, 1))
+
+    def test_grammar_rows_are_not_forced(self, forced, plain):
+        lossless.reasoning(forced, plain(forced.setup))
+
+    def test_the_test_of_the_distribution_can_fail(self, forced):
+        z, ks = departures(forced, requests=12)
+        assert z > Z_LIMIT or ks > KS_LIMIT
+
+    def test_the_log_warns(self, forced):
+        assert "the output is NOT the model's" in forced.engine.log

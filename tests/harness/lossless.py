@@ -1,0 +1,132 @@
+"""Cases that are held to the same engine without speculation. Each takes (bench, plain)."""
+
+import functools
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.harness.engine import Request
+from tests.harness.tiny_models import END_THINK, EOS, THINK
+from tests.harness.workloads import SCHEMA, prompt
+
+GRAMMARS = [{"json": SCHEMA}, {"regex": "[a-m]{2,5}-[0-9]{3}"}, {"choice": ["yes", "no", "maybe"]}]
+TAG = {"type": "structural_tag", "format": {"type": "const_string", "value": "<ok>"}}
+
+
+def _constrained(tokens, grammar, max_tokens=24):
+    sampling = {"structured_outputs": grammar, "ignore_eos": False, "logprobs": 2}
+    return Request(tokens, max_tokens, sampling=sampling)
+
+
+def _possible(top):
+    """A mask leaves the order of the tokens that it rules out open."""
+    return {token: logprob for token, logprob in top.items() if logprob > -1e4}
+
+
+def assert_same(run, expected):
+    assert run.outputs == expected.outputs, "the output is not that of plain decoding"
+    assert run.finish_reasons == expected.finish_reasons, "the finish reasons differ"
+    for own, wanted in zip(run.logprobs, expected.logprobs, strict=True):
+        for top, wanted_top in zip(own, wanted, strict=True):
+            assert _possible(top) == pytest.approx(_possible(wanted_top), abs=1e-3)
+
+
+def _run(bench, requests, drafts=None):
+    """`drafts` has, for each request, the output that a scripted drafter should propose."""
+    if bench.setup.is_decode_node:
+        requests = [replace(request, load="async") for request in requests]
+    if drafts is None:
+        return bench.generate(requests)
+    scripts = [request.prompt + own for request, own in zip(requests, drafts, strict=True)]
+    with bench.sabotaged("script_drafts", scripts):
+        return bench.generate(requests)
+
+
+def _longest_step(run):
+    return max(int((step["sampled"] >= 0).sum(axis=1).max()) for step in run.steps)
+
+
+def _answering():
+    """Reasoning is over in the prompt, so the grammar holds from the first token."""
+    return [_constrained([*prompt(9, i), END_THINK], g) for i in range(2) for g in GRAMMARS]
+
+
+def grammars(bench, plain):
+    """Beside a free request. First the real drafts, then ones that run on past the end."""
+    requests = [*_answering()[:5], Request(prompt(9), sampling={"logprobs": 2})]
+    expected = plain.generate(requests)
+    assert expected.finish_reasons.count("stop") >= 3
+    assert_same(_run(bench, requests), expected)
+    run = _run(bench, requests, [[*output, 5, 6, 7] for output in expected.outputs])
+    assert_same(run, expected)
+    assert _longest_step(run) == bench.setup.k + 1
+
+
+def ignored_end(bench, plain):
+    requests = _answering()
+    expected = plain.generate(requests)
+    ignoring = [replace(r, sampling=r.sampling | {"ignore_eos": True}) for r in requests]
+    assert_same(_run(bench, ignoring, [[*out, 5, 6, 7] for out in expected.outputs]), expected)
+
+
+@functools.cache
+def _thinking(target):
+    """Prompts whose reasoning ends at output token 1, 2, 3, 4 and 5: every place in a window."""
+    draws = torch.randint(THINK, (3000, 2), generator=torch.Generator().manual_seed(0))
+    prompts = torch.cat([torch.full((len(draws), 1), THINK), draws], dim=1)
+    outputs = target.generate(prompts, max_new_tokens=6, do_sample=False, pad_token_id=EOS)[:, 3:]
+    first_special = (outputs >= THINK).int().argmax(dim=1)
+    found = [(first_special == at) & (outputs[:, at] == END_THINK) for at in range(1, 6)]
+    return [prompts[rows][0].tolist() for rows in found]
+
+
+def reasoning(bench, plain):
+    """Drafts cross the end of reasoning: as the free model goes on, then as the grammar does."""
+    prompts = _thinking(plain.reference.target)
+    tag = [{"structural_tag": json.dumps(TAG)}] if bench.setup.grammars == "xgrammar" else []
+    choices = GRAMMARS + tag
+    requests = [_constrained(own, choices[i % len(choices)]) for i, own in enumerate(prompts)]
+    expected = plain.generate(requests)
+    free = plain.generate([Request(own, 12) for own in prompts])
+    assert all(a[:9] != b[:9] for a, b in zip(expected.outputs, free.outputs, strict=True))
+    for drafts in (free.outputs, expected.outputs):
+        assert_same(_run(bench, requests, drafts), expected)
+
+
+def grammar_at_the_limit(bench, plain):
+    """Async scheduling pauses a lone request there, and then has not seen its drafts."""
+    for room in range(4, 8):
+        tokens = [*prompt(bench.setup.max_len - room - 1), END_THINK]
+        requests = [_constrained(tokens, {"regex": "[a-m]{40}"})]
+        expected = plain.generate(requests)
+        first_window_wrong = [0, 0, *expected.outputs[0][2:]]
+        assert_same(_run(bench, requests, [first_window_wrong]), expected)
+
+
+def sampler_settings(bench, plain):
+    """Each of these reads the tokens so far, which include the drafts before a row."""
+    tokens = prompt(12)
+    free = plain.generate([Request(tokens, 24)]).outputs[0]
+    settings = [
+        {"frequency_penalty": -2.0},
+        {"presence_penalty": -2.0, "repetition_penalty": 0.5},
+        {"repetition_penalty": 2.0},
+        {"stop_token_ids": [free[6]]},
+        {"stop_token_ids": [free[2]], "min_tokens": 7},
+        {"allowed_token_ids": sorted(free[:9])},
+    ]
+    requests = [Request(tokens, 24, sampling=own | {"logprobs": 2}) for own in settings]
+    expected = plain.generate(requests)
+    assert_same(_run(bench, requests, expected.outputs), expected)
+
+
+def cache_reset(bench, plain):
+    """Preempts every request, with a step in flight under async scheduling."""
+    requests = [Request(prompt(9 + i), 24) for i in range(3)]
+    assert_same(bench.generate(requests, reset_at=4), plain.generate(requests))
+
+
+GRAMMAR_CASES = [grammars, ignored_end, reasoning]
+ALL = [*GRAMMAR_CASES, grammar_at_the_limit, sampler_settings, cache_reset]
