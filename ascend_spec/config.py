@@ -14,6 +14,19 @@ class UnsupportedSetup(ValueError):
 @dataclass(frozen=True)
 class Options:
     enabled: bool = False
+    audit: bool = False
+    wait_for_lengths: bool = False
+    draft_window: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("enabled", "audit", "wait_for_lengths"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise UnsupportedSetup(f"{SECTION}.{name} must be true or false, not {value!r}.")
+        window = self.draft_window
+        if window is not None and (type(window) is not int or window < 1):
+            raise UnsupportedSetup(
+                f"{SECTION}.draft_window must be a positive number of tokens, not {window!r}."
+            )
 
     @classmethod
     def parse(cls, additional_config: Any) -> "Options":
@@ -29,9 +42,6 @@ class Options:
         known = [field.name for field in fields(cls)]
         if unknown := [key for key in section if key not in known]:
             raise UnsupportedSetup(f"{SECTION} has no option {unknown[0]!r}. It takes: {known}.")
-        options = cls(**section)
-        if not isinstance(options.enabled, bool):
-            raise UnsupportedSetup(
-                f"{SECTION}.enabled must be true or false, not {options.enabled!r}."
-            )
-        return options
+        if section and "enabled" not in section:
+            raise UnsupportedSetup(f"{SECTION} sets {list(section)}, but not enabled. {example}")
+        return cls(**section)

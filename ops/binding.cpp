@@ -93,8 +93,10 @@ void FillMetadata(const Tensor& plan, const Tensor& seqLens, const Tensor& nextI
                   const Tensor& rejected, const Tensor& targetIds, const Tensor& sourceTable,
                   const Tensor& inputIds, const Tensor& sampleRows, const Tensor& sampleSources,
                   const Tensor& positions, const Tensor& slots, const Tensor& blockTables,
-                  int64_t numRows, int64_t numReqs, int64_t blockSize, int64_t world, int64_t rank,
-                  int64_t interleave, int64_t pcpSize, int64_t pcpRank, int64_t cores) {
+                  const Tensor& visibleKeys, const Tensor& exactRows, int64_t numRows,
+                  int64_t numReqs, int64_t maxModelLen, int64_t blockSize, int64_t world,
+                  int64_t rank, int64_t interleave, int64_t pcpSize, int64_t pcpRank,
+                  int64_t cores) {
   const Checker check("fill_metadata", plan);
   MetadataArgs args;
   args.numReqs = check.Within("num_reqs", numReqs, 1);
@@ -130,6 +132,16 @@ void FillMetadata(const Tensor& plan, const Tensor& seqLens, const Tensor& nextI
   check.Require(slots.size(1) == args.maxRows * pcpSize, "slots must have pcp_size entries a row");
   check.Require(blockTables.size(1) == args.maxReqs && blockTables.size(2) == args.tableWidth,
                 "block_tables must have seq_lens' requests and source_table's width");
+
+  const int64_t verifyRows = args.numPositions + 1;
+  const int64_t tableTokens = std::min<int64_t>(args.tableWidth * blockSize * world, INT32_MAX);
+  args.maxModelLen = check.Within("max_model_len", maxModelLen, 1, tableTokens);
+  check.Require(blockSize >= verifyRows, "a block must hold the ", verifyRows, " verified rows");
+  at.visibleKeys = check.Buffer("visible_keys", visibleKeys, {args.numPositions, 1});
+  at.exactRows = check.Buffer("exact_rows", exactRows, {args.numPositions, 1});
+  check.Require(visibleKeys.size(1) == args.maxReqs * verifyRows,
+                "visible_keys must have K + 1 entries for each of seq_lens' requests");
+  check.Require(exactRows.size(1) == args.maxReqs, "exact_rows must be shaped like seq_lens");
   check.Launch([=](void* stream) { LaunchFillMetadata(cores, stream, at, args); });
 }
 
@@ -146,7 +158,8 @@ TORCH_LIBRARY(ascend_spec, library) {
       "fill_metadata(Tensor plan, Tensor seq_lens, Tensor next_ids, Tensor rejected,"
       " Tensor target_ids, Tensor source_table, Tensor(a!) input_ids, Tensor(b!) sample_rows,"
       " Tensor(c!) sample_sources, Tensor(d!) positions, Tensor(e!) slots,"
-      " Tensor(f!) block_tables, int num_rows, int num_reqs, int block_size, int world, int rank,"
+      " Tensor(f!) block_tables, Tensor(g!) visible_keys, Tensor(h!) exact_rows, int num_rows,"
+      " int num_reqs, int max_model_len, int block_size, int world, int rank,"
       " int interleave, int pcp_size, int pcp_rank, int cores) -> ()");
 }
 

@@ -1,6 +1,7 @@
 """The drafter's device memory. A graph holds its addresses, so nothing here is ever rebound."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -19,6 +20,8 @@ class PositionViews:
     positions: Tensor  # [rows]
     slots: Tensor  # [rows * pcp_size]
     block_table: Tensor  # [reqs, table_width]
+    visible_keys: Tensor  # [reqs * rows of each]
+    exact_rows: Tensor  # [reqs]
 
 
 @dataclass(frozen=True)
@@ -27,22 +30,28 @@ class DraftBuffers:
 
     # Written from the host.
     plan: Tensor  # [1 + reqs, PLAN_FIELDS]; both kernels
-    hidden: Tensor  # [rows, hidden_size]; the draft model at position 0
+    states: Tensor  # [reqs * (K + 1), state_width]; a graph's position 0. They are the target's
     # Written by accept_tokens.
     next_ids: Tensor  # [reqs]; fill_metadata, and the runner
     valid_counts: Tensor  # [reqs]; the runner
     rejected: Tensor  # [reqs]; fill_metadata
-    seq_lens: Tensor  # [K, reqs]; fill_metadata, which derives the next three from it
+    seq_lens: Tensor  # [K, reqs]; fill_metadata, which derives the next five from it
     # Written by fill_metadata.
     positions: Tensor  # [K, rows]; the rotary embedding
     slots: Tensor  # [K, rows * pcp_size]; the KV cache write
     block_tables: Tensor  # [K, reqs, table_width]; attention
+    visible_keys: Tensor  # [K, reqs * (K + 1)]; sharded attention, for its masks
+    exact_rows: Tensor  # [K, reqs]; unsharded attention, when its lengths are only bounds
     input_ids: Tensor  # [rows]; the embedding at position 0
     sample_rows: Tensor  # [reqs]; the loop, to pick the rows that it drafts from
     sample_sources: Tensor  # [reqs]; the loop, to pick them among all ranks' after a split prefill
     # Written by the loop.
     tokens: Tensor  # [K, reqs]; the embedding at the next position
     drafts: Tensor  # [reqs, K]; the runner, in its next step
+
+    @cached_property
+    def _decode_views(self) -> dict[tuple[int, Shape], PositionViews]:
+        return {}
 
     @classmethod
     def allocate(
@@ -51,7 +60,7 @@ class DraftBuffers:
         capacity: Shape,
         table_width: int,
         pcp_size: int,
-        hidden_size: int,
+        state_width: int,
         dtype: torch.dtype,
         device: torch.device,
     ) -> "DraftBuffers":
@@ -61,7 +70,7 @@ class DraftBuffers:
         rows, reqs = (-(-n // _ALIGNMENT) * _ALIGNMENT for n in (capacity.rows, capacity.reqs))
         return cls(
             plan=zeros(1 + reqs, PLAN_FIELDS),
-            hidden=zeros(rows, hidden_size, dtype=dtype),
+            states=zeros(capacity.reqs * (num_positions + 1), state_width, dtype=dtype),
             next_ids=zeros(reqs),
             valid_counts=zeros(reqs, dtype=torch.int64),
             rejected=zeros(reqs),
@@ -69,6 +78,8 @@ class DraftBuffers:
             positions=zeros(num_positions, rows),
             slots=zeros(num_positions, rows * pcp_size),
             block_tables=zeros(num_positions, reqs, table_width),
+            visible_keys=zeros(num_positions, reqs * (num_positions + 1)),
+            exact_rows=zeros(num_positions, reqs),
             input_ids=zeros(rows),
             sample_rows=zeros(reqs),
             sample_sources=zeros(reqs),
@@ -78,15 +89,25 @@ class DraftBuffers:
 
     @property
     def num_positions(self) -> int:
-        return len(self.seq_lens)
+        return self.seq_lens.shape[0]
 
     def views(self, position: int, shape: Shape) -> PositionViews:
         """The one way in for dummy runs, capture, replay and eager steps alike."""
+        if shape.rows != shape.reqs * (self.num_positions + 1):  # too many such shapes to keep
+            return self._slice(position, shape)
+        if (position, shape) not in self._decode_views:
+            self._decode_views[position, shape] = self._slice(position, shape)
+        return self._decode_views[position, shape]
+
+    def _slice(self, position: int, shape: Shape) -> PositionViews:
         rows = shape.rows_at(position)
         slots_per_row = self.slots.shape[1] // self.positions.shape[1]
+        masked_rows = shape.reqs * (1 if position else self.num_positions + 1)
         return PositionViews(
             input_ids=(self.tokens[position - 1] if position else self.input_ids)[:rows],
             positions=self.positions[position, :rows],
             slots=self.slots[position, : rows * slots_per_row],
             block_table=self.block_tables[position, : shape.reqs],
+            visible_keys=self.visible_keys[position, :masked_rows],
+            exact_rows=self.exact_rows[position, : shape.reqs],
         )

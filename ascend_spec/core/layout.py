@@ -16,6 +16,11 @@ class KVLayout:
     pcp_size: int = 1  # ranks that share a prompt's rows
     pcp_rank: int = 0
 
+    @property
+    def span(self) -> int:
+        """Tokens in one block on every rank."""
+        return self.block_size * self.world
+
     def local_lengths(self, lengths: np.ndarray) -> np.ndarray:
         """How many of the first `lengths` tokens of a request this rank stores."""
         rounds, rest = np.divmod(lengths, self.interleave * self.world)

@@ -1,52 +1,57 @@
 """Each position's lengths on the host, where the attention op needs them.
 
-These are the formulas of ops/kernels/accept_tokens.cpp, with padding made fit for attention.
+These are the formulas of ops/kernels, with padding made fit for attention.
 """
 
-from collections.abc import Callable
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 
 from ascend_spec.core.plan import Shape, StepPlan
 
 
+@dataclass(frozen=True)
 class HostLengths:
-    def __init__(
-        self,
-        plan: StepPlan,
-        shape: Shape,
-        max_model_len: int,
-        fetch_valid_counts: Callable[[], np.ndarray],
-    ) -> None:
-        """`fetch_valid_counts` may block, so it is called as late as possible, or never."""
-        self._plan, self._shape = plan, shape
-        self._max_model_len = max_model_len
-        self._fetch_valid_counts = fetch_valid_counts
+    plan: StepPlan
+    shape: Shape
+    num_positions: int
+    max_model_len: int
+    span: int  # tokens in one block on every rank
+    # Tokens that each request gained. Without them, later positions get bounds that take every
+    # draft to be accepted, and the device hides the excess keys.
+    valid_counts: np.ndarray | None
 
-    def query_ends(self, position: int) -> list[int]:
+    @property
+    def are_bounds(self) -> bool:
+        return self.valid_counts is None
+
+    def query_ends(self, position: int, rows_each: int = 1) -> list[int]:
         if position:
-            return list(range(1, self._shape.reqs + 1))
-        return np.cumsum(self._padded(self._plan.local_rows, 0)).tolist()
+            return list(range(rows_each, rows_each * self.shape.reqs + 1, rows_each))
+        return np.cumsum(self._padded(self.plan.local_rows, self._padding_rows)).tolist()
 
     def kv_lengths(self, position: int) -> np.ndarray:
-        """Over all ranks. A row past the length limit reads one key, as a padding row does."""
+        """Over all ranks, and less the keys before the draft window.
+
+        A padding request, or one past the length limit, reads a few keys that it throws away.
+        """
+        plan = self.plan
+        skipped = plan.first_blocks(position) * self.span
         if position == 0:
-            return self._padded(self._plan.lengths, 0)
-        lengths = self._accepted + position
-        return self._padded(np.where(lengths <= self._max_model_len, lengths, 1), position)
+            return self._padded(plan.lengths - skipped, self._padding_rows)
+        if self.valid_counts is None:
+            rows = self.num_positions + 1  # attention may be given this many, and each needs a key
+            bounds = np.minimum(plan.lengths + position, self.max_model_len) - skipped
+            return self._padded(np.maximum(bounds, rows), rows)
+        rejected = np.where(self.valid_counts > 0, plan.drafts + 1 - self.valid_counts, 0)
+        lengths = plan.lengths - np.maximum(rejected, 0) + position
+        return self._padded(np.where(lengths <= self.max_model_len, lengths - skipped, 1), 1)
 
-    @cached_property
-    def _accepted(self) -> np.ndarray:
-        """Tokens of each request that survived verification."""
-        plan = self._plan
-        if not plan.drafts.any():
-            return plan.lengths
-        valid = self._fetch_valid_counts()
-        return plan.lengths - np.where(valid > 0, np.maximum(plan.drafts + 1 - valid, 0), 0)
+    @property
+    def _padding_rows(self) -> int:
+        return self.shape.rows // self.shape.reqs
 
-    def _padded(self, live: np.ndarray, position: int) -> np.ndarray:
-        """A padding request attends to as many keys of block 0 as it has rows."""
-        padded = np.full(self._shape.reqs, self._shape.rows_at(position) // self._shape.reqs)
+    def _padded(self, live: np.ndarray, value: int) -> np.ndarray:
+        padded = np.full(self.shape.reqs, value)
         padded[: len(live)] = live
         return padded

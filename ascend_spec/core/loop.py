@@ -15,6 +15,8 @@ from ascend_spec.core.plan import PLAN_FIELDS, Shape, StepPlan
 class DraftModel(Protocol):
     """What a host supplies."""
 
+    def first_states(self, target_states: Tensor) -> Tensor: ...
+
     def forward(self, position: int, views: PositionViews, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """The states for the head, and those for the next position."""
 
@@ -36,9 +38,12 @@ class TargetBuffers:
 
 
 class DraftLoop:
-    def __init__(self, buffers: DraftBuffers, target: TargetBuffers, layout: KVLayout) -> None:
+    def __init__(
+        self, buffers: DraftBuffers, target: TargetBuffers, layout: KVLayout, max_model_len: int
+    ) -> None:
         ops.load()
         self.buffers, self.target, self.layout = buffers, target, layout
+        self.max_model_len = max_model_len
 
     def upload(self, plan: StepPlan) -> None:
         # New pinned memory each step: the last step's copy may not have read its own yet.
@@ -46,16 +51,29 @@ class DraftLoop:
         plan.write_table(staged.numpy())
         self.buffers.plan[: len(staged)].copy_(staged, non_blocking=True)
 
-    def accept(self, sampled: Tensor, vocab_size: int, max_model_len: int) -> None:
+    def accept(self, sampled: Tensor, vocab_size: int) -> None:
         """Takes the sampler's [reqs, 1 or more] tokens for the uploaded plan."""
         b = self.buffers
         outputs = (b.next_ids, b.valid_counts, b.rejected, b.seq_lens)
-        torch.ops.ascend_spec.accept_tokens(b.plan, sampled, *outputs, vocab_size, max_model_len)
+        torch.ops.ascend_spec.accept_tokens(
+            b.plan, sampled, *outputs, vocab_size, self.max_model_len
+        )
 
-    def run(self, model: DraftModel, shape: Shape, split_prefill: bool = False) -> None:
+    def stage(self, target_states: Tensor, num_reqs: int) -> None:
+        """Copies a uniform decode's states out of the pool that the graph will overwrite.
+
+        Once gathered from all ranks, each request has one copy of its rows a rank.
+        """
+        rows, ranks = self.buffers.num_positions + 1, self.layout.pcp_size
+        gathered = target_states[: num_reqs * ranks * rows].view(num_reqs, ranks, rows, -1)
+        self.buffers.states[: num_reqs * rows].view(num_reqs, rows, -1).copy_(gathered[:, 0])
+
+    def run(
+        self, model: DraftModel, shape: Shape, target_states: Tensor, split_prefill: bool = False
+    ) -> None:
         """Drafts every position into `buffers.tokens`."""
         self._fill_metadata(shape)
-        hidden = self.buffers.hidden[: shape.rows]
+        hidden = model.first_states(target_states)
         for position in range(self.buffers.num_positions):
             for_head, hidden = model.forward(position, self.buffers.views(position, shape), hidden)
             if position == 0:
@@ -73,8 +91,10 @@ class DraftLoop:
             *(b.plan, b.seq_lens, b.next_ids, b.rejected),
             *(self.target.input_ids, self.target.block_table),
             *(b.input_ids, b.sample_rows, b.sample_sources, b.positions, b.slots, b.block_tables),
+            *(b.visible_keys, b.exact_rows),
             num_rows=shape.rows,
             num_reqs=shape.reqs,
+            max_model_len=self.max_model_len,
             block_size=layout.block_size,
             world=layout.world,
             rank=layout.rank,

@@ -18,17 +18,18 @@ class StepPlan:
     drafts: np.ndarray  # drafts among them
     known_next: np.ndarray  # the next token of an unfinished prompt, or FROM_SAMPLER
     half_rows: np.ndarray  # rows of the head, and of the tail, of a split prefill; else 0
+    first_block: np.ndarray  # the first block within the draft window; 0 if there is no window
 
     @classmethod
     def idle(cls) -> "StepPlan":
         """No request: every row is padding, and no KV is written."""
-        return cls(*np.zeros((5, 0), dtype=np.int32))
+        return cls(*np.zeros((6, 0), dtype=np.int32))
 
     @property
     def num_reqs(self) -> int:
         return len(self.scheduled)
 
-    @property
+    @cached_property
     def lengths(self) -> np.ndarray:
         return self.computed + self.scheduled
 
@@ -41,14 +42,18 @@ class StepPlan:
     def row_starts(self) -> np.ndarray:
         return np.cumsum(self.local_rows) - self.local_rows
 
+    def first_blocks(self, position: int) -> np.ndarray:
+        """A prompt chunk's rows reach back before any window, so position 0 has one to verify."""
+        return self.first_block if position else np.where(self.drafts > 0, self.first_block, 0)
+
     def write_table(self, table: np.ndarray) -> None:
         """Fills [1 + num_reqs, PLAN_FIELDS]."""
         token_starts = np.cumsum(self.scheduled) - self.scheduled
         columns = [self.row_starts, token_starts, self.computed, self.scheduled]
-        columns += [self.drafts, self.known_next, self.half_rows]
-        table.fill(0)
+        columns += [self.drafts, self.known_next, self.half_rows, self.first_block]
+        table[0] = 0
         table[0, 0] = self.num_reqs
-        table[1:, : len(columns)] = np.stack(columns, axis=1)
+        table[1:].T[:] = columns
 
 
 @dataclass(frozen=True)

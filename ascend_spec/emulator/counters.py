@@ -17,10 +17,11 @@ class _Counts:
     captures: int = 0
     replays: int = 0
     task_updates: int = 0
+    device_seconds: float = 0  # for which this process has stood in for the device
 
 
 counts = _Counts()
 
 
-def snapshot() -> dict[str, int]:
+def snapshot() -> dict[str, float]:
     return {**asdict(counts), "allocations": device.memory.allocations}

@@ -186,7 +186,11 @@ def _run_blocking(signature: _Signature, kernel: Any, args: list, kwargs: dict[s
     return tuple(map(deliver, values)) if isinstance(values, tuple) else deliver(values)
 
 
+def _matmul(x: Tensor, other: Tensor, *, out: Tensor) -> Tensor:
+    return out if device.thin_matmul(x, other, out) else torch.mm(x, other, out=out)
+
+
 def fallback(op: Op, *args: Any, **kwargs: Any) -> Any:
     if op.namespace != "aten":
         raise NotImplementedError(f"the emulated NPU does not implement {op.name()}")
-    return run_op(op, op, args, kwargs)
+    return run_op(op, _matmul if op is torch.ops.aten.mm.out else op, args, kwargs)

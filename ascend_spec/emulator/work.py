@@ -5,6 +5,7 @@ That is what exposes a pinned buffer overwritten too soon, or a result read befo
 """
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from typing import Any, Protocol
 import torch
 
 from ascend_spec.emulator.backend import device
+from ascend_spec.emulator.counters import counts
 
 QUEUE_DEPTH = 256  # past this, the oldest work runs; it bounds the memory held by temporaries
 
@@ -156,8 +158,10 @@ def wait_for(point: Point) -> None:
 @contextmanager
 def host_execution() -> Iterator[None]:
     """Hides the device's own arithmetic from the caller's modes and autograd state."""
+    start, so_far = time.perf_counter(), counts.device_seconds
     with torch.inference_mode(), torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
         yield
+    counts.device_seconds = so_far + time.perf_counter() - start  # a nested use counts once
 
 
 def now() -> int:

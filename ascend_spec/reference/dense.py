@@ -25,17 +25,24 @@ class DenseDraft(ABC):
 
     @torch.no_grad()
     def draft(
-        self, tokens: Sequence[int], states: Tensor, count: int, forced: Sequence[int] = ()
+        self,
+        tokens: Sequence[int],
+        states: Tensor,
+        count: int,
+        forced: Sequence[int] = (),
+        first_keys: Sequence[int] = (),
     ) -> tuple[list[int], Tensor]:
         """Drafts `count` tokens after `tokens`. Returns their ids, and logits [count, draft vocab].
 
         Row t of the draft pairs the target's state at t with token t + 1. `forced` replaces the
-        drafts that are fed back, so that a comparison can go on past a near-tie.
+        drafts that are fed back, so that a comparison can go on past a near-tie. `first_keys`
+        starts each position's attention window. It drops rows, which is right for one layer only.
         """
         ids, states = list(tokens[1:]), states[: len(tokens) - 1]
         drafts, all_logits = [], []
         for position in range(count):
-            logits, state = self._last_row(torch.tensor(ids), states)
+            first = first_keys[position] if first_keys else 0  # rotary attention is relative
+            logits, state = self._last_row(torch.tensor(ids[first:]), states[first:])
             all_logits.append(logits)
             drafts.append(int(self.target_ids[logits.argmax()]))
             ids.append(forced[position] if forced else drafts[-1])

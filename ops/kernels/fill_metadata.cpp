@@ -1,5 +1,5 @@
-// From the plan and each position's sequence lengths: every draft position's positions, KV slots
-// and block table, and position 0's shifted ids and sample rows.
+// From the plan and each position's sequence lengths: every draft position's positions, KV slots,
+// block table and visible keys, and position 0's shifted ids and sample rows.
 //
 // It runs inside the graph, so all that varies between steps is read from device memory.
 // Cores share the work by draft position, and so never write the same buffer.
@@ -25,13 +25,15 @@ class FillMetadata {
 
   __aicore__ inline void InitOutputs(AscendC::TPipe* pipe, GM_ADDR inputIds, GM_ADDR sampleRows,
                                      GM_ADDR sampleSources, GM_ADDR positions, GM_ADDR slots,
-                                     GM_ADDR blockTables) {
+                                     GM_ADDR blockTables, GM_ADDR visibleKeys, GM_ADDR exactRows) {
     inputIds_.Init(pipe, inputIds, args_.numRows);
     sampleRows_.Init(pipe, sampleRows, args_.numReqs);
     sampleSources_.Init(pipe, sampleSources, args_.numReqs);
     positions_.Init(pipe, positions, args_.numPositions * args_.maxRows);
     slots_.Init(pipe, slots, args_.numPositions * args_.maxRows * args_.pcpSize);
     blockTables_.Init(pipe, blockTables, args_.numPositions * args_.maxReqs * args_.tableWidth);
+    visibleKeys_.Init(pipe, visibleKeys, args_.numPositions * args_.maxReqs * VerifyRows());
+    exactRows_.Init(pipe, exactRows, args_.numPositions * args_.maxReqs);
   }
 
   __aicore__ inline void Run() {
@@ -44,7 +46,7 @@ class FillMetadata {
       } else {
         FillLaterPosition(position);
       }
-      FillBlockTable(position);
+      for (int32_t index = 0; index < args_.numReqs; ++index) FillKeys(position, index);
     }
     inputIds_.Flush();
     sampleRows_.Flush();
@@ -52,6 +54,8 @@ class FillMetadata {
     positions_.Flush();
     slots_.Flush();
     blockTables_.Flush();
+    visibleKeys_.Flush();
+    exactRows_.Flush();
   }
 
  private:
@@ -123,17 +127,53 @@ class FillMetadata {
     }
   }
 
-  // Copies the blocks that attention will read. An idle row reads block 0, which no request owns.
-  __aicore__ inline void FillBlockTable(int32_t position) {
-    const int32_t span = args_.blockSize * args_.world;
-    for (int32_t index = 0; index < args_.numReqs; ++index) {
-      const int32_t blocks = (SeqLen(position, index) + span - 1) / span;
-      const int32_t row = (position * args_.maxReqs + index) * args_.tableWidth;
-      if (blocks == 0) blockTables_.Put(row, 0);
-      for (int32_t block = 0; block < blocks; ++block) {
-        blockTables_.Put(row + block, sourceTable_.At(index * args_.tableWidth + block));
+  // Which keys a request's attention reads. Counts start at the draft window's first block.
+  __aicore__ inline void FillKeys(int32_t position, int32_t index) {
+    const bool live = index < liveReqs_;
+    const Request request = live ? ReadRequest(plan_, index) : Request{};
+    // A prompt chunk's rows reach back before any window, so position 0 has one only to verify.
+    const int32_t firstBlock = position > 0 || request.drafts > 0 ? request.firstBlock : 0;
+    const int32_t skipped = firstBlock * Span();
+    const int32_t length = request.computed + request.scheduled;
+    // What the host can know without the sampler's result (core/lengths.py).
+    const int32_t bound =
+        Larger(Smaller(length + position, args_.maxModelLen) - skipped, VerifyRows());
+    FillBlockTable(position, index, firstBlock, live ? (bound + Span() - 1) / Span() : 0);
+
+    const int32_t first = position * args_.maxReqs * VerifyRows();
+    if (position == 0) {
+      for (int32_t row = 0; row < VerifyRows(); ++row) {
+        const int32_t keys = request.computed + row + 1 - skipped;
+        visibleKeys_.Put(first + index * VerifyRows() + row, LocalLength(keys));
       }
+      return;
     }
+    const int32_t keys = SeqLen(position, index) > 0 ? SeqLen(position, index) - skipped : bound;
+    visibleKeys_.Put(first + index, LocalLength(keys));
+    // Of VerifyRows() causal rows over `bound` keys, the one that sees `keys` of them.
+    exactRows_.Put(position * args_.maxReqs + index,
+                   (index + 1) * VerifyRows() - 1 - (bound - keys));
+  }
+
+  // Copies only the blocks that attention may read. An idle row reads block 0, which is no one's.
+  __aicore__ inline void FillBlockTable(int32_t position, int32_t index, int32_t firstBlock,
+                                        int32_t blocks) {
+    const int32_t row = (position * args_.maxReqs + index) * args_.tableWidth;
+    if (blocks == 0) blockTables_.Put(row, 0);
+    for (int32_t block = 0; block < blocks; ++block) {
+      blockTables_.Put(row + block, sourceTable_.At(index * args_.tableWidth + firstBlock + block));
+    }
+  }
+
+  __aicore__ inline int32_t VerifyRows() const { return args_.numPositions + 1; }
+
+  __aicore__ inline int32_t Span() const { return args_.blockSize * args_.world; }
+
+  // How many of a request's first `tokens` this rank stores.
+  __aicore__ inline int32_t LocalLength(int32_t tokens) const {
+    const int32_t round = args_.interleave * args_.world;
+    const int32_t inLastRound = Larger(tokens % round - args_.rank * args_.interleave, 0);
+    return tokens / round * args_.interleave + Smaller(inLastRound, args_.interleave);
   }
 
   __aicore__ inline int32_t SeqLen(int32_t position, int32_t index) {
@@ -169,6 +209,7 @@ class FillMetadata {
   int32_t liveReqs_;
   Reader<int32_t> plan_, seqLens_, nextIds_, rejected_, targetIds_, sourceTable_;
   Writer<int32_t> inputIds_, sampleRows_, sampleSources_, positions_, slots_, blockTables_;
+  Writer<int32_t> visibleKeys_, exactRows_;
 };
 
 }  // namespace ascend_spec
@@ -176,17 +217,18 @@ class FillMetadata {
 extern "C" __global__ __aicore__ void fill_metadata(
     GM_ADDR plan, GM_ADDR seqLens, GM_ADDR nextIds, GM_ADDR rejected, GM_ADDR targetIds,
     GM_ADDR sourceTable, GM_ADDR inputIds, GM_ADDR sampleRows, GM_ADDR sampleSources,
-    GM_ADDR positions, GM_ADDR slots, GM_ADDR blockTables, int32_t numRows, int32_t numReqs,
-    int32_t numPositions, int32_t maxReqs, int32_t maxRows, int32_t tableWidth,
-    int32_t numTargetIds, int32_t blockSize, int32_t world, int32_t rank, int32_t interleave,
-    int32_t pcpSize, int32_t pcpRank) {
+    GM_ADDR positions, GM_ADDR slots, GM_ADDR blockTables, GM_ADDR visibleKeys, GM_ADDR exactRows,
+    int32_t numRows, int32_t numReqs, int32_t numPositions, int32_t maxReqs, int32_t maxRows,
+    int32_t tableWidth, int32_t numTargetIds, int32_t maxModelLen, int32_t blockSize, int32_t world,
+    int32_t rank, int32_t interleave, int32_t pcpSize, int32_t pcpRank) {
   KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
   AscendC::TPipe pipe;
   ascend_spec::FillMetadata kernel;
   kernel.InitInputs(&pipe, plan, seqLens, nextIds, rejected, targetIds, sourceTable,
                     {numRows, numReqs, numPositions, maxReqs, maxRows, tableWidth, numTargetIds,
-                     blockSize, world, rank, interleave, pcpSize, pcpRank});
-  kernel.InitOutputs(&pipe, inputIds, sampleRows, sampleSources, positions, slots, blockTables);
+                     maxModelLen, blockSize, world, rank, interleave, pcpSize, pcpRank});
+  kernel.InitOutputs(&pipe, inputIds, sampleRows, sampleSources, positions, slots, blockTables,
+                     visibleKeys, exactRows);
   kernel.Run();
 }
 
@@ -194,8 +236,8 @@ void ascend_spec::LaunchFillMetadata(uint32_t cores, void* stream, const Metadat
                                      MetadataArgs args) {
   ASCEND_SPEC_LAUNCH(fill_metadata, cores, stream, at.plan, at.seqLens, at.nextIds, at.rejected,
                      at.targetIds, at.sourceTable, at.inputIds, at.sampleRows, at.sampleSources,
-                     at.positions, at.slots, at.blockTables, args.numRows, args.numReqs,
-                     args.numPositions, args.maxReqs, args.maxRows, args.tableWidth,
-                     args.numTargetIds, args.blockSize, args.world, args.rank, args.interleave,
-                     args.pcpSize, args.pcpRank);
+                     at.positions, at.slots, at.blockTables, at.visibleKeys, at.exactRows,
+                     args.numRows, args.numReqs, args.numPositions, args.maxReqs, args.maxRows,
+                     args.tableWidth, args.numTargetIds, args.maxModelLen, args.blockSize,
+                     args.world, args.rank, args.interleave, args.pcpSize, args.pcpRank);
 }

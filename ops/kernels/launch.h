@@ -15,6 +15,7 @@ enum PlanField : int32_t {
   kDrafts = 4,      // drafts among them
   kKnownNext = 5,   // the next token of an unfinished prompt, or -1 if the sampler gives it
   kHalfRows = 6,    // rows of the head, and of the tail, of a split prefill; 0 if not split
+  kFirstBlock = 7,  // the first block within the draft window; 0 if there is no window
   kPlanFields = 8,  // a row is one 32-byte unit
 };
 
@@ -37,6 +38,7 @@ struct MetadataArgs {
   int32_t maxRows;  // row length of positions; that of slots is pcpSize times as much
   int32_t tableWidth;
   int32_t numTargetIds;
+  int32_t maxModelLen;
   int32_t blockSize;
   int32_t world;  // ranks that share the KV cache
   int32_t rank;
@@ -52,6 +54,7 @@ struct AcceptBuffers {
 struct MetadataBuffers {
   uint8_t *plan, *seqLens, *nextIds, *rejected, *targetIds, *sourceTable;
   uint8_t *inputIds, *sampleRows, *sampleSources, *positions, *slots, *blockTables;
+  uint8_t *visibleKeys, *exactRows;
 };
 
 void LaunchAcceptTokens(void* stream, const AcceptBuffers& at, AcceptArgs args);

@@ -7,14 +7,14 @@
 namespace ascend_spec {
 
 struct Request {
-  int32_t rowStart, tokenStart, computed, scheduled, drafts, knownNext, halfRows;
+  int32_t rowStart, tokenStart, computed, scheduled, drafts, knownNext, halfRows, firstBlock;
 };
 
 __aicore__ inline Request ReadRequest(Reader<int32_t>& plan, int32_t request) {
   const int32_t row = (1 + request) * kPlanFields;
   return {plan.At(row + kRowStart),  plan.At(row + kTokenStart), plan.At(row + kComputed),
           plan.At(row + kScheduled), plan.At(row + kDrafts),     plan.At(row + kKnownNext),
-          plan.At(row + kHalfRows)};
+          plan.At(row + kHalfRows),  plan.At(row + kFirstBlock)};
 }
 
 }  // namespace ascend_spec

@@ -36,7 +36,9 @@ PER_POSITION = {"seq_lens": 9, "positions": 1, "slots": -1, "block_tables": 0}
         ("rejected", None, 3),
         ("input_ids", None, 5),
         ("sample_rows", None, 1),
-        ("hidden", None, 1),
+        ("states", None, 1),
+        ("exact_rows", 1, 0),
+        ("exact_rows", 2, 0),
     ],
 )
 def test_poisoning_a_buffer_changes_its_readers_logits(bench, name, position, value):
@@ -56,7 +58,7 @@ def test_poisoning_a_buffer_changes_its_readers_logits(bench, name, position, va
         ("share", "positions"),
         ("share", "slots"),
         ("rebind", "seq_lens"),
-        ("rebind", "hidden"),
+        ("rebind", "states"),
         ("rebind", "block_tables"),
     ],
     ids="-".join,

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import workloads
-from tests.harness.engine import TOKEN_BUDGET, Setup, grouped
+from tests.harness.engine import TOKEN_BUDGET, Request, Setup, grouped
 from tests.harness.tiny_models import HEAD, HEADS, WIDTH
 
 ONE_KV_SHARD = [
@@ -11,13 +11,14 @@ ONE_KV_SHARD = [
     Setup(mode="NONE", asynchronous=False),
     Setup(k=2, mode="PIECEWISE", family="qwen3"),
     Setup(k=5, mode="FULL_AND_PIECEWISE", asynchronous=False, family="qwen2", kv_heads=1),
-    Setup(k=1),
+    Setup(k=1, audit=True),
+    Setup(k=2, window=40, wait_for_lengths=True),
     Setup(k=15),
     Setup(method="eagle", mode="FULL_AND_PIECEWISE"),
     Setup(method="mtp", family="qwen2", kv_heads=1),
     Setup(k=4, mode="FULL_AND_PIECEWISE", dtype="bfloat16"),
     Setup(k=7, dtype="float16", asynchronous=False),
-    Setup(tp=2),
+    Setup(tp=2, window=100),
 ]
 DCP = {"tp": 2, "dcp": 2, "kv_heads": 1}
 CONTEXT_PARALLEL = [
@@ -25,7 +26,7 @@ CONTEXT_PARALLEL = [
     Setup(pcp=2, k=5, interleave=128, mode="NONE", asynchronous=False),
     Setup(pcp=3, k=1, interleave=128, asynchronous=False),
     Setup(pcp=4, k=5, mode="NONE"),
-    Setup(pcp=2, tp=2, interleave=128),
+    Setup(pcp=2, tp=2, interleave=128, window=60, audit=True),
     Setup(**DCP, asynchronous=False),
 ]
 
@@ -51,6 +52,8 @@ def assert_provoked(workload, run, setup):
     elif workload is workloads.uneven_chunks:
         assert any(step["scheduled"] == [TOKEN_BUDGET - 1, 1] for step in steps)
         assert run.cached_tokens[2] == setup.span
+    elif workload is workloads.one_token_tails:
+        assert steps[1]["scheduled"] == [1, 1]
     elif workload is workloads.changing_batch:
         assert any(len(step["requests"]) > 4 and all(step["offered"]) for step in steps)
     elif workload is workloads.shared_prefix:
@@ -78,17 +81,24 @@ def test_drafts_are_exact(bench, workload):
         assert step["agreements"] == [True]  # data-parallel ranks agree once a step
 
 
-def test_a_replayed_step_issues_few_eager_ops(bench):
-    if not bench.setup.replays_drafts:
+def test_a_replayed_step_costs_the_host_little(bench):
+    """The counts of docs/performance.md."""
+    setup = bench.setup
+    if not setup.replays_drafts:
         pytest.skip("no step replays a draft graph")
-    run = bench.engine.generate(workloads.changing_batch(bench.setup), count_ops=True)
+    run = bench.engine.generate(workloads.changing_batch(setup), count_ops=True)
     replayed = [step for step in run.steps if step["replayed"]]
     assert {len(step["requests"]) for step in replayed} >= {1, 2, 4}
-    expected = 5 + 2 * (bench.setup.method == "eagle3") + 2 * (bench.setup.pcp > 1)
+    ops = 4 + setup.asynchronous + (setup.method == "eagle3") + (setup.pcp > 1)
+    layers = 2 if setup.method == "eagle" else 1
     for step in replayed:
-        assert len(step["ops"]) == expected, step["ops"]
-        assert "ascend_spec::accept_tokens" in step["ops"]
-        assert "ascend_spec::fill_metadata" not in step["ops"]  # it is in the graph
+        cost = step["cost"]
+        assert len(cost.ops) == ops <= 8, cost.ops
+        assert "ascend_spec::accept_tokens" in cost.ops
+        assert "ascend_spec::fill_metadata" not in cost.ops  # it is in the graph
+        assert cost.allocations == (setup.method == "eagle3")  # the runner joins three states
+        assert (cost.uploads, cost.attention_updates) == (1, setup.k * layers)
+        assert cost.waits == setup.wait_for_lengths
         assert not step["draft_collectives"]
 
 
@@ -114,11 +124,13 @@ def test_the_drafter_gathers_no_states_but_the_rows_sampled_after_a_prefill(benc
     assert {shape[1:] for _, shape in in_decodes} == {(HEADS, HEAD + 1)}  # attention's merges
 
 
-def test_poisoning_the_sample_sources_changes_the_drafts_after_a_split_prefill(bench):
+@pytest.mark.emulated
+@pytest.mark.parametrize(("name", "position"), [("sample_sources", 0), ("visible_keys", 1)])
+def test_poisoning_a_buffer_of_context_parallelism(bench, name, position):
     if bench.setup != Setup(pcp=2):
-        pytest.skip("one engine with PCP is enough")
+        pytest.skip("one engine is enough")
     with (
-        bench.sabotaged("poison_sample_sources"),
-        pytest.raises(AssertionError, match=r"step 0: draft logits differ .* at position 0"),
+        bench.sabotaged("poison_when_eager", name),
+        pytest.raises(AssertionError, match=f"step 0: draft logits differ .* position {position}"),
     ):
-        bench.run_exactly(workloads.short_prompts(bench.setup))
+        bench.run_exactly([Request(workloads.prompt(length), 2) for length in (7, 10)])

@@ -46,6 +46,8 @@ FAULTS = {
     "gather_buffers": (replace(PCP, k=5), exactly(workloads.full_batches), "not be broadcast"),
     "padding_positions": (PCP, exactly(workloads.padded_past_the_limit), "rotary table"),
     "prompt_logprobs": (PCP, exactly(workloads.prompt_logprobs), "prompt logprobs differ"),
+    "zeroed_positions": (PCP, exactly(workloads.one_token_tails), f"{WRONG_TEXT}|logits differ"),
+    "stale_results": (EAGER, lossless.cache_reset, NOT_PLAIN),
     "short_chunks": (
         replace(PCP, role="consumer", interleave=128),
         exactly(workloads.tails_beside_a_decode),

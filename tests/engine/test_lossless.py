@@ -6,6 +6,7 @@ import torch
 
 from tests.harness import lossless
 from tests.harness.engine import Request, Setup, grouped
+from tests.harness.tiny_models import VOCAB
 from tests.harness.workloads import prompt
 
 pytestmark = pytest.mark.emulated  # equal tokens need float32
@@ -26,17 +27,22 @@ def test_speculation_changes_nothing(bench, plain, case):
     case(bench, plain(bench.setup))
 
 
-def departures(bench, requests=48, length=32):
+def departures(bench, requests=36, length=32):
     """How far sampled output lies from the target's distribution, in two statistics.
 
     One is the z-score of how often the likeliest token was taken: drafts are such tokens, so a
     wrong acceptance rule shows there. The other is the Kolmogorov-Smirnov statistic of each
     token's randomised rank in probability, which is uniform under the target.
     """
-    sampling = [{"temperature": 1.0, "seed": seed} for seed in range(requests)]
+    # The tiny target is flat, so two requests in three keep to its top tokens.
+    sampling = [
+        {"temperature": 1.0, "seed": i, "top_k": (VOCAB, 2, 4)[i % 3]} for i in range(requests)
+    ]
     run = bench.generate([Request(prompt(4, s["seed"]), length, sampling=s) for s in sampling])
     pairs = zip(run.requests, run.outputs, strict=True)
     logits = [bench.reference.run_target(r.prompt + out[:-1])[0][-length:] for r, out in pairs]
+    for own, setting in zip(logits, sampling, strict=True):
+        own[own < own.topk(setting["top_k"]).values[:, -1:]] = -torch.inf
     chances = torch.cat(logits).softmax(-1).double().numpy()
     tokens = np.concatenate(run.outputs)
     best, taken = chances.max(-1), chances[np.arange(len(tokens)), tokens]

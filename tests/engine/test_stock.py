@@ -13,6 +13,5 @@ def test_the_stock_drafter_runs_and_issues_far_more_ops(open_bench):
         assert bench.engine.call("drafter_class") == "AscendEagleProposer"
         run = bench.engine.generate(workloads.steady(bench.setup), count_ops=True)
     assert_output_is_the_targets(run, bench.reference)
-    decode_ops = [len(step["ops"]) for step in run.steps if all(step["offered"])]
-    print("stock eager ops in a decode step:", sorted(set(decode_ops)))
+    decode_ops = [len(step["cost"].ops) for step in run.steps if all(step["offered"])]
     assert min(decode_ops) > 80

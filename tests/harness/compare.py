@@ -18,6 +18,8 @@ class Draft:
     known: int  # generated tokens that it follows
     ids: list
     logits: np.ndarray
+    gained: int  # tokens that its step gave
+    verified: bool  # its step had draft slots
     offered: int = 0  # how many of them the next step verified
     accepted: int = 0
 
@@ -50,7 +52,8 @@ def drafts_by_request(run):
             generated[index] += sampled
             logits = None if step["logits"] is None else step["logits"][row]
             ids = step["drafts"][row].astype(int).tolist()
-            drafts[index].append(Draft(number, len(generated[index]), ids, logits))
+            known, verified = len(generated[index]), step["offered"][row] > 0
+            drafts[index].append(Draft(number, known, ids, logits, len(sampled), verified))
     for output, tokens in zip(run.outputs, generated, strict=True):
         assert tokens[: len(output)] == output, "the output is not what the sampler gave"
     return [
@@ -83,10 +86,22 @@ def _assert_prompt_logprobs(run, reference, dtype):
         assert error <= TOLERANCE[dtype], f"prompt logprobs differ by {error}"
 
 
-def _assert_draft(draft, tokens, states, reference, dtype, max_len, where):
-    count = min(len(draft.ids), max_len - len(tokens) + 2)  # later ones lie past the limit
+def _first_keys(draft, tokens, setup):
+    """The window is the fewest whole blocks that hold the last tokens known before the step."""
+    if setup.window is None:
+        return ()
+    before = len(tokens) - draft.gained
+    first = max(
+        edge for edge in range(0, before, setup.span) if not edge or before - edge >= setup.window
+    )
+    return [first if draft.verified else 0] + [first] * (setup.k - 1)
+
+
+def _assert_draft(draft, tokens, states, reference, setup, where):
+    dtype = setup.dtype
+    count = min(len(draft.ids), setup.max_len - len(tokens) + 2)  # later ones lie past the limit
     ids = draft.ids[:count]
-    _, logits = reference.draft(tokens, states, count, forced=ids)
+    _, logits = reference.draft(tokens, states, count, ids, _first_keys(draft, tokens, setup))
     errors = np.abs(draft.logits[:count] - logits.numpy()).max(-1)
     for position, error in enumerate(errors):
         assert error <= TOLERANCE[dtype] * max(1, logits.std()), (
@@ -98,7 +113,7 @@ def _assert_draft(draft, tokens, states, reference, dtype, max_len, where):
 
 def assert_exact(run, reference, setup):
     """Returns how often each accepted count occurred."""
-    dtype, max_len = setup.dtype, setup.max_len
+    dtype = setup.dtype
     assert_output_is_the_targets(run, reference, dtype)
     _assert_prompt_logprobs(run, reference, dtype)
     accepted_counts = Counter()
@@ -108,7 +123,7 @@ def assert_exact(run, reference, setup):
         for draft in drafts:
             where = f"request {index}, step {draft.step}"
             tokens = request.prompt + output[: draft.known]
-            _assert_draft(draft, tokens, states, reference, dtype, max_len, where)
+            _assert_draft(draft, tokens, states, reference, setup, where)
             following = output[draft.known : draft.known + draft.offered]
             if request.unconstrained_greedy and len(following) == draft.offered > 0:
                 agreed = np.cumprod(np.equal(draft.ids[: draft.offered], following)).sum()

@@ -19,7 +19,7 @@ MAX_STEPS = 2000
 WITHOUT_FIX = "ASCEND_SPEC_TEST_WITHOUT_FIX"
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["tests.harness.preload"])
+_context.set_forkserver_preload(["ascend_spec.hosts.v1.offline.preload"])
 _llm = None  # in the child
 
 
@@ -39,6 +39,9 @@ class Setup:
     role: str = ""  # "producer" for a prefill node, "consumer" for a decode node
     forced_length: float = 0  # synthetic acceptance
     grammars: str = "xgrammar"
+    window: int | None = None
+    wait_for_lengths: bool = False
+    audit: bool = False
     plugin: bool = True
     without_fix: str = ""
 
@@ -66,7 +69,8 @@ class Setup:
     def arguments(self, target, draft):
         """Small enough that a few requests overflow the token budget, the graphs and the cache."""
         window = self.k + 1
-        additional = {"ascend_spec": {"enabled": self.plugin}}
+        options = {"enabled": self.plugin, "audit": self.audit, "draft_window": self.window}
+        additional = {"ascend_spec": options | {"wait_for_lengths": self.wait_for_lengths}}
         return {
             "model": str(target),
             "dtype": self.dtype,
@@ -121,6 +125,7 @@ class Request:
     arrives_at: int = 0  # an engine step
     sampling: dict = field(default_factory=dict)  # greedy unless it says otherwise
     load: str = ""  # how a decode node gets its KV: see connector.py
+    longest_chunk: int = 0  # holds for the whole run: --long-prefill-token-threshold
 
     @property
     def unconstrained_greedy(self):
@@ -188,6 +193,8 @@ def _await_grammars():
 def _generate(requests, count_ops, between_steps, reset_at):
     engine, finished, step = _llm.llm_engine, {}, 0
     _llm.reset_prefix_cache()
+    scheduling = engine.engine_core.engine_core.scheduler.scheduler_config
+    scheduling.long_prefill_token_threshold = max(request.longest_chunk for request in requests)
     _call("start_recording", (count_ops,))
     while len(finished) < len(requests):
         assert step < MAX_STEPS, "the requests never finish"

@@ -12,10 +12,10 @@ from unittest.mock import patch
 import torch
 import torch_npu
 import wrapt
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from vllm.config import CUDAGraphMode
 
+from ascend_spec.graph.cost import counting_cost, recording_collectives
 from ascend_spec.hosts.v1.draft_model import Eagle3Draft, EagleDraft
 from tests.harness import sabotage
 from tests.harness.engine import EMULATED, WITHOUT_FIX
@@ -47,45 +47,6 @@ wrapt.wrap_function_wrapper(Eagle3Draft, "logits", LogitTap.keep)
 sabotage.leave_out(os.environ.get(WITHOUT_FIX))
 
 
-class DeviceOps(TorchDispatchMode):
-    """Names the non-view ops that touch the NPU, attention updates aside."""
-
-    supports_higher_order_operators = True  # compiled code calls them, in eager steps only
-
-    def __init__(self):
-        super().__init__()
-        self.names = []
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        result = op(*args, **(kwargs or {}))
-        if isinstance(op, torch._ops.HigherOrderOperator):
-            self.names.append(op.name())
-            return result
-        tensors = [x for x in tree_leaves((args, kwargs, result)) if isinstance(x, torch.Tensor)]
-        is_update = op.name() == "npu::npu_fused_infer_attention_score.out"
-        if not op.is_view and not is_update and any(x.device.type == "npu" for x in tensors):
-            self.names.append(op.name())
-        return result
-
-
-@contextmanager
-def recording_collectives(log):
-    """Notes each collective's name, and the shape of what this rank sends."""
-
-    def recorded(name, sent):
-        collective = getattr(torch.distributed, name)
-
-        def call(*args, **kwargs):
-            log.append((name, tuple(args[sent].shape)))
-            return collective(*args, **kwargs)
-
-        return call
-
-    sent_argument = {"all_reduce": 0, "all_gather_into_tensor": 1, "all_to_all_single": 1}
-    with patch.multiple(torch.distributed, **{n: recorded(n, i) for n, i in sent_argument.items()}):
-        yield
-
-
 def _to_host(value):
     return value.cpu().float().numpy() if isinstance(value, torch.Tensor) else value
 
@@ -107,7 +68,7 @@ class Probe:
             agreements.clear()
             before = len(collectives)
             replays = self._replays()
-            with DeviceOps() if count_ops else nullcontext() as ops:
+            with counting_cost() if count_ops else nullcontext() as cost:
                 drafts = propose(sampled, sampling, scheduled, verified, *args)
             ids = list(runner.input_batch.req_ids)
             self.steps.append(
@@ -130,7 +91,7 @@ class Probe:
                     "replayed": self._replays() > replays,
                     "preempted": len(scheduled.preempted_req_ids or ()),
                     "agreements": list(agreements),
-                    "ops": ops and ops.names,
+                    "cost": cost,
                     "target_collectives": collectives[:before],
                     "draft_collectives": collectives[before:],
                 }

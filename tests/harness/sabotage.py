@@ -50,7 +50,7 @@ def poison(drafter, name, position, value):
 
     if name == "tokens":
         return patch.object(DraftBuffers, "views", spoil_then_view)
-    is_kernel_input = name in ("plan", "seq_lens", "next_ids", "rejected")
+    is_kernel_input = name in ("plan", "seq_lens", "next_ids", "rejected", "states")
     return patch.object(
         loop, "_fill_metadata", spoil_then_fill if is_kernel_input else fill_then_spoil
     )
@@ -86,13 +86,13 @@ def rebind_and_free(drafter, name):
 
 
 @_fault(after_capture=True)
-def poison_sample_sources(drafter):
-    """Only an eager step after a split prefill reads it."""
+def poison_when_eager(drafter, name):
+    """For a buffer that only context parallelism reads."""
     loop, fill_metadata = drafter.loop, drafter.loop._fill_metadata
 
     def fill_then_spoil(shape):
         fill_metadata(shape)
-        loop.buffers.sample_sources.zero_()
+        getattr(loop.buffers, name).zero_()
 
     return patch.object(loop, "_fill_metadata", fill_then_spoil)
 

@@ -85,7 +85,11 @@ def chunk_to_a_block_edge(setup):
 
 def padded_past_the_limit(setup):
     """The long prompt's last chunk is one token, and a split pads it."""
-    return [Request(prompt(2), 1), Request(prompt(setup.max_len - 1), 1)]
+    return [Request(prompt(length), 1) for length in (2, setup.max_len - 1, 9)]
+
+
+def one_token_tails(setup):
+    return [Request(prompt(21, i), 4, longest_chunk=20) for i in range(2)]
 
 
 def length_limit(setup):
@@ -121,6 +125,7 @@ ALL = [
     shared_prefix,
     preemption,
     padded_past_the_limit,
+    one_token_tails,
     length_limit,
     sampled,
     json_schema,

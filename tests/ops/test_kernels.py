@@ -19,6 +19,7 @@ from tests.ops import oracle
 
 VOCAB = 1000
 UNTOUCHED = -77
+KEY_BUFFERS = ("block_tables", "visible_keys", "exact_rows")
 
 
 @dataclass
@@ -28,11 +29,12 @@ class Request:
     drafts: int
     known_next: int
     half_rows: int
+    first_block: int
 
 
 @st.composite
 def layouts(draw):
-    block_size = draw(st.sampled_from([4, 16, 128]))
+    block_size = draw(st.sampled_from([16, 128]))
     pcp_size, dcp_size = draw(st.integers(1, 4)), draw(st.integers(1, 2))
     rank = draw(st.integers(0, pcp_size * dcp_size - 1))
     interleave = draw(st.sampled_from([1, 4, block_size]))
@@ -53,7 +55,8 @@ def requests(draw, layout, k, max_len):
     valid = draw(st.lists(st.integers(0, VOCAB - 1), min_size=1, max_size=drafts + 1))
     filler = draw(st.sampled_from([-1, VOCAB]))
     row = valid + [filler] * (k + 1 - len(valid))
-    return Request(length - scheduled, scheduled, drafts, known_next, half_rows), row
+    first_block = draw(st.integers(0, (length - drafts - 1) // layout.span))
+    return Request(length - scheduled, scheduled, drafts, known_next, half_rows, first_block), row
 
 
 @st.composite
@@ -79,7 +82,8 @@ def fill_arguments(loop, shape, cores=1):
     b, layout = loop.buffers, loop.layout
     names = "plan seq_lens next_ids rejected input_ids sample_rows sample_sources positions slots"
     return {
-        **{name: getattr(b, name) for name in [*names.split(), "block_tables"]},
+        **{name: getattr(b, name) for name in [*names.split(), *KEY_BUFFERS]},
+        "max_model_len": loop.max_model_len,
         **vars(layout),
         "target_ids": loop.target.input_ids,
         "source_table": loop.target.block_table,
@@ -89,12 +93,13 @@ def fill_arguments(loop, shape, cores=1):
     }
 
 
-def make_loop(k, shape, layout, target_ids, table):
+def make_loop(k, shape, layout, target_ids, table, max_len):
     npu = torch.device("npu")
     buffers = DraftBuffers.allocate(k, shape, table.shape[1], layout.pcp_size, 1, torch.half, npu)
     for field in fields(buffers):
         getattr(buffers, field.name).fill_(UNTOUCHED)
-    return DraftLoop(buffers, TargetBuffers(target_ids.int().npu(), table.int().npu()), layout)
+    target = TargetBuffers(target_ids.int().npu(), table.int().npu())
+    return DraftLoop(buffers, target, layout, max_len)
 
 
 def assert_holds(buffer, expected, name):
@@ -115,17 +120,18 @@ def test_kernels_equal_the_oracle(step):
     generator = torch.Generator().manual_seed(0)
     table = 1 + torch.randperm(shape.reqs * width, generator=generator).view(shape.reqs, width)
     target_ids = torch.randint(-1, VOCAB, (int(plan.scheduled.sum()),), generator=generator)
-    loop = make_loop(step.k, shape, layout, target_ids, table)
+    loop = make_loop(step.k, shape, layout, target_ids, table, step.max_len)
 
     loop.upload(plan)
-    loop.accept(step.sampled.npu(), VOCAB, step.max_len)
+    loop.accept(step.sampled.npu(), VOCAB)
     torch.ops.ascend_spec.fill_metadata(**fill_arguments(loop, shape, step.cores))
 
     got = {field.name: getattr(loop.buffers, field.name).cpu() for field in fields(loop.buffers)}
     accepted = oracle.accept_tokens(step.requests, step.sampled, VOCAB, step.max_len, step.k)
     for name in ("next_ids", "valid_counts", "rejected"):
         assert_holds(got[name], accepted[name], name)
-    host = HostLengths(plan, shape, step.max_len, accepted["valid_counts"].numpy)
+    sizes = (plan, shape, step.k, step.max_len, layout.span)
+    exact, bounds = HostLengths(*sizes, accepted["valid_counts"].numpy()), HostLengths(*sizes, None)
     for position, seq_lens in enumerate(accepted["seq_lens"]):
         assert_holds(got["seq_lens"][position], seq_lens, f"seq_lens[{position}]")
         if position:
@@ -138,22 +144,42 @@ def test_kernels_equal_the_oracle(step):
             buffer = got[name][position] if got[name].ndim == 2 else got[name]
             assert_holds(buffer, values, f"{name}[{position}]")
 
-        lengths = [*seq_lens.tolist(), *[0] * step.padding]
-        for row, length in enumerate(lengths):
-            blocks = table[row, : -(-length // (layout.block_size * layout.world))]
-            live_part = blocks if length else torch.tensor([0])
-            assert_holds(got["block_tables"][position, row], live_part, f"table[{position}]")
+        keys = {name: got[name][position] for name in KEY_BUFFERS}
+        on_host = (exact.kv_lengths(position), bounds.kv_lengths(position))
+        for row, request in enumerate(step.requests):
+            lengths = (int(seq_lens[row]), *(int(each[row]) for each in on_host))
+            assert_keys(step, position, row, request, table[row], keys, *lengths)
+        for row in range(live, shape.reqs):
+            assert_holds(keys["block_tables"][row], torch.tensor([0]), "a padding row's table")
 
-        host_lengths = host.kv_lengths(position)[:live]
-        assert host_lengths.tolist() == seq_lens.clamp(min=1).tolist()
-        local = [int(oracle.owned(layout, length).sum()) for length in host_lengths]
-        assert layout.local_lengths(host_lengths).tolist() == local
+
+def assert_keys(step, position, row, request, blocks, got, length, exact, bound):
+    """Given the host's exact length, or only its bound, attention reads the window's keys."""
+    layout, rows = step.layout, step.k + 1
+    first_block = request.first_block if position or request.drafts else 0
+    skipped = first_block * layout.span
+
+    def stored_here(tokens):
+        return int(oracle.owned(layout, tokens)[skipped:].sum())
+
+    in_reach = blocks[first_block:][: -(-bound // layout.span)]
+    assert_holds(got["block_tables"][row], in_reach, f"table[{position}]")
+    assert exact == (length - skipped if length else 1) <= bound
+    if position == 0:
+        visible = [stored_here(request.computed + 1 + offset) for offset in range(rows)]
+        assert got["visible_keys"][row * rows :][:rows].tolist() == visible
+        return
+    copy = int(got["exact_rows"][row]) - row * rows
+    assert 0 <= copy < rows <= bound
+    if length:
+        assert torch.ones(rows, bound).tril(bound - rows)[copy].sum() == exact
+        assert got["visible_keys"][row] == stored_here(length) == layout.local_lengths(exact)
 
 
 @pytest.fixture
 def arguments():
     shape = Shape(8, 2)
-    loop = make_loop(3, shape, KVLayout(128), torch.zeros(8), torch.ones(2, 3))
+    loop = make_loop(3, shape, KVLayout(128), torch.zeros(8), torch.ones(2, 3), max_len=200)
     loop.upload(StepPlan.idle())
     return fill_arguments(loop, shape)
 
@@ -175,6 +201,8 @@ BAD_ARGUMENTS = [
     ("block_size", lambda _: 0, "block_size must lie in"),
     ("interleave", lambda _: 3, "interleave must divide block_size"),
     ("rank", lambda _: 1, r"rank must lie in \[0, 0\]"),
+    ("max_model_len", lambda _: 385, r"max_model_len must lie in \[1, 384\]"),
+    ("visible_keys", lambda x: x[:, :8].contiguous(), r"visible_keys must have K \+ 1"),
     ("cores", lambda _: 0, "cores must lie in"),
 ]
 

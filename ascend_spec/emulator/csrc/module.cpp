@@ -6,6 +6,7 @@
 #include <torch_npu/csrc/emulated/KernelLaunch.h>
 
 #include "memory.h"
+#include "thin_matmul.h"
 
 namespace emulated_npu {
 namespace {
@@ -68,6 +69,7 @@ PYBIND11_MODULE(emulated_npu, m) {
   m.def("tick", Tick);
   m.def("allocate_from", AllocateFrom);
   m.def("host_alias", HostAlias);
+  m.def("thin_matmul", ThinMatmul);
   m.def("weak_reference", WeakReference);
   m.def("current_device", [] { return int(CurrentDevice()); });
   m.def("set_device", [](int index) { CurrentDevice() = index; });

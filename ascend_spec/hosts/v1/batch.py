@@ -25,7 +25,7 @@ def target_buffers(runner: Any, group: int) -> TargetBuffers:
     return TargetBuffers(ids.gpu, runner.input_batch.block_table[group].get_device_tensor())
 
 
-def step_plan(runner: Any) -> StepPlan:
+def step_plan(runner: Any, window: int | None, span: int) -> StepPlan:
     batch = runner.input_batch
     count = batch.num_reqs
     local_rows = np.diff(runner.query_start_loc.np[: count + 1])
@@ -43,11 +43,16 @@ def step_plan(runner: Any) -> StepPlan:
         # A token that is still in flight reads as -1, and must not pass for FROM_SAMPLER.
         known_next[index] = max(request.get_token_id(computed[index] + scheduled[index]), 0)
     drafts = np.fromiter(map(len, batch.spec_token_ids), dtype=np.int32, count=count)
-    return StepPlan(computed, scheduled, drafts, known_next, half_rows)
+    first_block = np.zeros_like(drafts)
+    if window is not None:  # back from the last token that is no draft, to a block's edge
+        first_block = np.maximum(computed + scheduled - drafts - window, 0) // span
+    return StepPlan(computed, scheduled, drafts, known_next, half_rows, first_block)
 
 
 def valid_counts_cpu(runner: Any, plan: StepPlan) -> np.ndarray:
-    """Tokens that each request gained in this step."""
+    """Tokens that each request gained in this step. Under async scheduling, this blocks."""
+    if not plan.drafts.any():  # nothing was rejected, and only that matters
+        return np.zeros_like(plan.drafts)
     if runner.use_async_scheduling:
         runner.valid_sampled_token_count_event.synchronize()  # waits for the sampler only
         return runner.valid_sampled_token_count_cpu.numpy()[: plan.num_reqs]

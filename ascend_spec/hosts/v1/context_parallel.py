@@ -12,6 +12,7 @@ from vllm_ascend.attention.context_parallel.common_cp import AscendMetadataForDe
 from ascend_spec.core.buffers import PositionViews
 from ascend_spec.core.layout import KVLayout
 from ascend_spec.core.lengths import HostLengths
+from ascend_spec.core.loop import DraftLoop
 from ascend_spec.core.plan import StepPlan
 from ascend_spec.hosts.v1.upload import upload
 
@@ -19,20 +20,33 @@ from ascend_spec.hosts.v1.upload import upload
 class ShardedAttention:
     """Each rank attends to its own shard, and the backend merges the results."""
 
-    def __init__(self, runner: Any, builder: Any, layout: KVLayout) -> None:
-        self._runner, self._builder, self._layout = runner, builder, layout
+    def __init__(
+        self, runner: Any, builder: Any, loop: DraftLoop, windowed: bool, bounded: bool
+    ) -> None:
+        self._runner, self._builder, self._layout = runner, builder, loop.layout
+        positions, table = loop.buffers.num_positions, loop.target.block_table
+        self._keys = torch.arange(table.shape[1] * loop.layout.block_size).int().to(table.device)
+
+        def own_mask(rows: int) -> Tensor:
+            return table.new_zeros(runner.max_num_reqs, rows, len(self._keys), dtype=torch.bool)
+
+        # Without a window, position 0 has the target's rows and keys, and so the target's mask.
+        # One row with an exact length needs none.
+        self._masks = {0: own_mask(positions + 1)} if windowed else {}
+        self._masks |= {position: own_mask(1) for position in range(1, positions) if bounded}
+
+    def prepare(self, position: int, views: PositionViews, lengths: HostLengths) -> None:
+        if position in self._masks:
+            reqs = lengths.shape.reqs
+            visible = views.visible_keys.view(reqs, -1, 1)
+            torch.ge(self._keys, visible, out=self._masks[position][:reqs])
 
     def metadata(
         self, position: int, views: PositionViews, lengths: HostLengths, common: Any
     ) -> Any:
-        """`common` is the target's metadata for this step, or None in a dummy run."""
         if position == 0 and common is not None and self._runner.pcp_manager.num_prefill_reqs:
             return self._with_prefills(views, lengths, common)
-        rows, reqs = len(views.positions), len(views.block_table)
-        local = self._layout.local_lengths(lengths.kv_lengths(position))
-        # Position 0 has the target's rows and keys, and so its mask. One row needs no mask.
-        mask = None if position else self._runner.pcp_manager.dcp_mtp_attn_mask.gpu[:reqs]
-        by_rank = (reqs, self._runner.pcp_size, self._runner.dcp_size)  # only our entry is read
+        rows, reqs = lengths.shape.rows_at(position), lengths.shape.reqs
         return AscendMetadata(
             num_actual_tokens=rows,
             num_decode_tokens=rows,
@@ -40,11 +54,21 @@ class ShardedAttention:
             actual_seq_lengths_q=lengths.query_ends(position),
             block_tables=views.block_table,
             slot_mapping=views.slots,
-            decode_meta=AscendMetadataForDecode(
-                num_computed_tokens_of_pcp_dcp=np.broadcast_to(local[:, None, None], by_rank),
-                block_tables=views.block_table,
-                dcp_mtp_attn_mask=mask,
-            ),
+            decode_meta=self._decodes(position, views, lengths, reqs),
+        )
+
+    def _decodes(
+        self, position: int, views: PositionViews, lengths: HostLengths, count: int
+    ) -> Any:
+        """For the first `count` requests."""
+        local = self._layout.local_lengths(lengths.kv_lengths(position)[:count])
+        by_rank = (count, self._runner.pcp_size, self._runner.dcp_size)  # only our entry is read
+        targets_mask = None if position else self._runner.pcp_manager.dcp_mtp_attn_mask.gpu
+        mask = self._masks.get(position, targets_mask)
+        return AscendMetadataForDecode(
+            num_computed_tokens_of_pcp_dcp=np.broadcast_to(local[:, None, None], by_rank),
+            block_tables=views.block_table[:count],
+            dcp_mtp_attn_mask=None if mask is None else mask[:count],
         )
 
     def _with_prefills(self, views: PositionViews, lengths: HostLengths, common: Any) -> Any:
@@ -53,7 +77,10 @@ class ShardedAttention:
         # The runner has since overwritten these offsets with those of the unsplit batch.
         own.query_start_loc_cpu = torch.tensor([0, *lengths.query_ends(0)], dtype=torch.int32)
         own.block_table_tensor, own.slot_mapping = views.block_table, views.slots
-        return self._builder.build(0, own)
+        metadata = self._builder.build(0, own)
+        if metadata.num_decodes:
+            metadata.decode_meta = self._decodes(0, views, lengths, metadata.num_decodes)
+        return metadata
 
 
 def own_rows(gathered: Tensor, plan: StepPlan, layout: KVLayout) -> Tensor:

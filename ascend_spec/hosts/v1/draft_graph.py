@@ -4,54 +4,57 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from vllm.forward_context import get_forward_context
+from vllm.forward_context import get_forward_context, override_forward_context
 from vllm.platforms import current_platform
 from vllm_ascend.compilation import acl_graph
 
-from ascend_spec.core.plan import Shape
 from ascend_spec.graph.updatable import UpdatableGraph
-from ascend_spec.hosts.v1.draft_model import MetadataSource
+from ascend_spec.hosts.v1.attention import StepAttention
 
 
 class DraftGraph:
-    """Captures `draft`. It and `replay` run inside the drafter's forward context."""
+    """Captures `draft`, inside the drafter's forward context."""
 
     def __init__(
-        self, draft: Callable[[], None], shape: Shape, num_positions: int, backend: Any, runner: Any
+        self, draft: Callable[[], None], attention: StepAttention, backend: Any, runner: Any
     ) -> None:
         self._backend, self._config = backend, runner.vllm_config
         # The backend files its tasks by row count, in one registry for all graphs. The later
-        # positions of this graph have the row count of another's first, so each has its own.
-        self._positions_by_rows = {shape.rows: range(1), shape.reqs: range(1, num_positions)}
+        # positions of this graph can have the row count of another's first, so each has its own.
+        self._positions_by_rows: dict[int, list[int]] = {}
+        for position in range(attention.lengths.num_positions):
+            rows = attention.metadata(position).actual_seq_lengths_q[-1]
+            self._positions_by_rows.setdefault(rows, []).append(position)
         self._tasks = acl_graph.GraphParams(
             events={rows: [] for rows in self._positions_by_rows},
             workspaces=dict.fromkeys(self._positions_by_rows),
             handles={rows: [] for rows in self._positions_by_rows},
             attn_params={rows: [] for rows in self._positions_by_rows},
         )
-        get_forward_context().capturing = True
+        # Kept for the updates, which read only its flags. Building one is much of a step's cost.
+        self._context = get_forward_context()
+        self._context.capturing = True
         with self._own_registry():
             # The target's update stream, so that the two graphs' updates stay in order.
             pool = current_platform.get_global_graph_pool()
             self._graph = UpdatableGraph(draft, pool, runner.update_stream)
+        self._context.capturing = False
         acl_graph.weak_ref_workspaces(self._tasks)
 
-    def replay(self, metadata_at: MetadataSource) -> None:
+    def replay(self, attention: StepAttention) -> None:
         def update(stream: Any) -> None:
-            # Position 0 first: it can run while the later positions' lengths reach the host.
             for rows, positions in self._positions_by_rows.items():
-                if positions:
-                    acl_graph.update_full_graph_params(
-                        self._backend,
-                        stream,
-                        get_forward_context(),
-                        rows,
-                        self._config,
-                        self._config.speculative_config,
-                        draft_attn_metadatas=[metadata_at(position) for position in positions],
-                    )
+                acl_graph.update_full_graph_params(
+                    self._backend,
+                    stream,
+                    self._context,
+                    rows,
+                    self._config,
+                    self._config.speculative_config,
+                    draft_attn_metadatas=[attention.by_layer(position) for position in positions],
+                )
 
-        with self._own_registry():
+        with override_forward_context(self._context), self._own_registry():
             self._graph.replay(update)
 
     @contextmanager

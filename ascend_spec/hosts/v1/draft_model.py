@@ -1,6 +1,5 @@
 """vLLM's draft models, as the draft loop calls them. A method supplies only what differs."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +10,8 @@ from vllm.distributed import get_pcp_group
 from vllm.forward_context import get_forward_context
 
 from ascend_spec.core.buffers import PositionViews
+from ascend_spec.hosts.v1.attention import StepAttention
 from ascend_spec.hosts.v1.piecewise import PiecewiseInputs
-
-# A position's attention metadata, by layer name. None skips attention.
-MetadataSource = Callable[[int], dict[str, Any] | None]
 
 
 @dataclass(frozen=True)
@@ -22,16 +19,17 @@ class EagleDraft:
     """Starts from the target's final states, and drafts in the target's vocabulary."""
 
     model: Any
-    metadata_at: MetadataSource
+    attention: StepAttention | None  # a dummy run may skip it
     piecewise: PiecewiseInputs | None = None
 
-    @staticmethod
-    def first_states(model: Any, target_states: Tensor) -> Tensor:
+    def first_states(self, target_states: Tensor) -> Tensor:
         return target_states
 
     def forward(self, position: int, views: PositionViews, hidden: Tensor) -> tuple[Tensor, Tensor]:
         context = get_forward_context()
-        context.attn_metadata = self.metadata_at(position)
+        if self.attention:
+            self.attention.prepare(position)
+            context.attn_metadata = self.attention.by_layer(position)
         inputs: tuple[Tensor, ...] = (views.input_ids, views.positions, hidden)
         if self.piecewise:
             inputs = self.piecewise.stage(context, inputs)
@@ -54,9 +52,8 @@ class EagleDraft:
 class Eagle3Draft(EagleDraft):
     """Starts from three of the target's layers, and has a vocabulary of its own."""
 
-    @staticmethod
-    def first_states(model: Any, target_states: Tensor) -> Tensor:
-        return model.combine_hidden_states(target_states)
+    def first_states(self, target_states: Tensor) -> Tensor:
+        return self.model.combine_hidden_states(target_states)
 
     def logits(self, hidden: Tensor) -> Tensor:
         # Not compute_logits, which scatters them over the target's whole vocabulary.
@@ -76,7 +73,7 @@ class MtpDraft(EagleDraft):
 
 
 class _AssignByMaskedFill(TorchFunctionMode):
-    """torch_npu runs `x[mask] = scalar` as an indexed write, which a graph cannot capture."""
+    """Some torch_npu builds count the mask of `x[mask] = scalar`, which no graph can capture."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None

@@ -17,6 +17,7 @@ def install() -> None:
     _wrap("vllm.engine.arg_utils", "EngineArgs.create_engine_config", _check_config)
     _wrap("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
     _wrap("vllm.v1.core.sched.scheduler", "Scheduler.__init__", _prepare_scheduler)
+    _wrap("vllm.entrypoints.serve.instrumentator.metrics", "attach_router", _prepare_server)
 
 
 def _wrap(module: str, name: str, wrapper: Callable[..., Any]) -> None:
@@ -26,7 +27,7 @@ def _wrap(module: str, name: str, wrapper: Callable[..., Any]) -> None:
 
 
 def _enabled(vllm_config: Any) -> bool:
-    return Options.parse(vllm_config.additional_config).enabled
+    return Options.parse(getattr(vllm_config, "additional_config", None)).enabled
 
 
 def _check_config(create: Callable[..., Any], engine_args: Any, args: Any, kwargs: Any) -> Any:
@@ -36,9 +37,12 @@ def _check_config(create: Callable[..., Any], engine_args: Any, args: Any, kwarg
     from ascend_spec.hosts.v1 import support
 
     support.check_versions()
+    from ascend_spec.hosts.v1.draft_config import check_checkpoint  # needs that version of vLLM
+
     support.check_speculative_keys(engine_args.speculative_config or {})
     vllm_config = create(*args, **kwargs)
     support.check_setup(vllm_config)
+    check_checkpoint(vllm_config)
     return vllm_config
 
 
@@ -52,7 +56,7 @@ def _prepare_worker(init: Callable[..., None], worker: Any, args: Any, kwargs: A
     support.check_versions()  # again: a program can build its VllmConfig without EngineArgs
     support.check_setup(worker.vllm_config)
     _replace_drafter()
-    worker.ascend_spec_stats = lambda: worker.model_runner.drafter.stats()
+    worker.ascend_spec_stats = lambda: worker.model_runner.drafter.stats.report()
 
 
 def _prepare_scheduler(init: Callable[..., None], scheduler: Any, args: Any, kwargs: Any) -> None:
@@ -62,6 +66,15 @@ def _prepare_scheduler(init: Callable[..., None], scheduler: Any, args: Any, kwa
         from ascend_spec.hosts.v1 import fixes
 
         fixes.apply_to_scheduler(scheduler)
+
+
+def _prepare_server(attach: Callable[[Any], None], _: None, args: Any, kwargs: Any) -> None:
+    (app,) = args
+    attach(app)
+    if _enabled(app.state.args):
+        from ascend_spec.hosts.v1.metrics import extend_metrics
+
+        extend_metrics(app)
 
 
 @functools.cache

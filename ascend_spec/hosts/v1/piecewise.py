@@ -10,13 +10,11 @@ from vllm.config import CUDAGraphMode
 class PiecewiseInputs:
     """vLLM keeps one set of piecewise graphs a size, so all positions must enter at one address."""
 
-    def __init__(self, dispatcher: Any, max_rows: int, hidden: Tensor) -> None:
+    def __init__(self, dispatcher: Any, hidden: Tensor) -> None:
+        """`hidden` is [the largest graph's rows, hidden size], and becomes ours."""
         self._dispatcher = dispatcher
-        self._staging = (
-            hidden.new_zeros(max_rows, dtype=torch.int32),
-            hidden.new_zeros(max_rows, dtype=torch.int32),
-            hidden.new_zeros(max_rows, hidden.shape[1]),
-        )
+        ids, positions = (hidden.new_zeros(len(hidden), dtype=torch.int32) for _ in range(2))
+        self._staging = (ids, positions, hidden)
 
     def stage(self, context: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         """Selects the graphs for (ids, positions, hidden), and returns what to call them with."""

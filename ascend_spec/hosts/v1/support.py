@@ -7,6 +7,7 @@ from typing import Any
 
 from packaging.version import Version
 
+from ascend_spec.checkpoint.formats import rotary_is_extensible
 from ascend_spec.config import UnsupportedSetup
 
 HOST_RELEASE = (0, 23, 0)
@@ -28,8 +29,6 @@ ONLY_VALUES = {
     "max_model_len": None,
 }
 OTHER_METHODS_KEYS = ("prompt_lookup_", "suffix_decoding_")
-# Rotary types whose frequencies do not depend on the length of the table.
-_EXTENSIBLE_ROTARY = ("default", "llama3")
 
 Rule = tuple[object, str]  # (is violated, what to tell the user)
 
@@ -75,11 +74,6 @@ def check_setup(config: Any) -> None:
         )
 
 
-def rotary_is_extensible(draft_config: Any) -> bool:
-    parameters = getattr(draft_config, "rope_parameters", None) or {}
-    return parameters.get("rope_type", "default") in _EXTENSIBLE_ROTARY
-
-
 def _speculation_rules(config: Any) -> Iterator[Rule]:
     spec = config.speculative_config
     yield (
@@ -108,7 +102,8 @@ def _draft_rules(config: Any) -> Iterator[Rule]:
     yield draft.uses_mrope, "a draft with M-RoPE"
     table, context = draft.hf_config.max_position_embeddings, config.model_config.max_model_len
     yield (
-        table < context and not rotary_is_extensible(draft.hf_config),
+        table < context
+        and not rotary_is_extensible(getattr(draft.hf_config, "rope_parameters", None)),
         f"a context of {context} with a draft whose scaled rotary table ends at {table}: "
         f"pass --max-model-len {table}",
     )

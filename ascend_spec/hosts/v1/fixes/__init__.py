@@ -23,10 +23,15 @@ from ascend_spec.hosts.v1.fixes import (
     prompt_logprobs,
     ragged_decode,
     short_chunks,
+    stale_results,
     synthetic_acceptance,
     unmasked_drafts,
     verify_mask,
+    zeroed_positions,
 )
+
+_SCHEDULER_FIXES = [grammar_end, grammar_switch, lookahead_blocks, placeholder_drafts]
+_SCHEDULER_FIXES += [stale_results, unmasked_drafts]
 
 
 def apply_to_runner(runner: Any) -> None:
@@ -36,15 +41,15 @@ def apply_to_runner(runner: Any) -> None:
 
 
 def apply_to_scheduler(scheduler: Any) -> None:
-    for fix in (grammar_end, grammar_switch, lookahead_blocks, placeholder_drafts, unmasked_drafts):
+    for fix in _SCHEDULER_FIXES:
         fix.apply_to_scheduler(scheduler)
 
 
 def _runner_fixes(runner: Any) -> Iterator[ModuleType]:
-    yield from (penalty_drafts, penalty_rows, prompt_as_decode, unmasked_drafts)
+    yield from (penalty_drafts, penalty_rows, prompt_as_decode, stale_results, unmasked_drafts)
     if runner.speculative_config.rejection_sample_method == "synthetic":
         yield synthetic_acceptance
     if runner.use_cp:
         yield from (draft_slots, empty_shard, ragged_decode, short_chunks, verify_mask)
     if runner.pcp_size > 1:
-        yield from (gather_buffers, padding_positions, prompt_logprobs)
+        yield from (gather_buffers, padding_positions, prompt_logprobs, zeroed_positions)

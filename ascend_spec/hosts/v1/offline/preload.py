@@ -2,7 +2,7 @@
 
 import os
 
-os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # the test steps the engine itself
+os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # the caller steps the engine itself
 
 from vllm import LLM  # noqa: F401
 from vllm.plugins import load_general_plugins

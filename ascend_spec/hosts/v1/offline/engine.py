@@ -1,0 +1,64 @@
+"""vLLM keeps its configuration in globals, so each use of it gets a process of its own."""
+
+import importlib
+import multiprocessing
+import os
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ascend_spec.runs import CouldNotRun
+
+_SESSION = f"{__package__}.session"
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload([f"{__package__}.preload"])
+
+
+def _redirect(log: Path) -> None:
+    descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    for stream in (1, 2):
+        os.dup2(descriptor, stream)
+
+
+def _call(function: str, *args: Any) -> Any:
+    try:
+        return getattr(importlib.import_module(_SESSION), function)(*args)
+    except CouldNotRun:
+        raise
+    except Exception as error:  # not all of the host's errors survive pickling
+        traceback.print_exc()
+        raise RuntimeError(f"{type(error).__name__}: {error}") from None
+
+
+class EngineProcess:
+    """Calls the functions of session.py in a child, whose output goes to `log`."""
+
+    def __init__(self, log: Path) -> None:
+        self._log = log
+        self._pool = ProcessPoolExecutor(1, _context, _redirect, (log,))
+        self._process = psutil.Process(self._pool.submit(os.getpid).result())
+
+    def call(self, function: str, *args: Any) -> Any:
+        try:
+            return self._pool.submit(_call, function, *args).result()
+        except RuntimeError as error:
+            raise CouldNotRun(f"vLLM failed: {error}\nIts log is {self._log}") from None
+
+    def __enter__(self) -> "EngineProcess":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with suppress(psutil.NoSuchProcess):
+            family = [self._process, *self._process.children(recursive=True)]
+            with suppress(BrokenProcessPool, TimeoutError):
+                self._pool.submit(_call, "stop").exception(timeout=30)
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        self._pool.shutdown(wait=False)

@@ -1,0 +1,91 @@
+"""What a tool asks of an engine, and what it gets back. Plain data, which crosses processes."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Message = dict[str, str]
+
+
+class CouldNotRun(Exception):
+    """A tool was given bad input, or its engine failed. The message says which."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    messages: list[Message]
+    place: str  # for error messages
+
+    @property
+    def bare_text(self) -> str | None:
+        """What a model with no chat template can be given."""
+        only, *others = self.messages
+        return only["content"] if only["role"] == "user" and not others else None
+
+
+@dataclass(frozen=True)
+class Launch:
+    model: str
+    draft: str
+    positions: int = 3
+    method: str = "eagle3"
+    flags: tuple[str, ...] = ()  # vLLM's own
+    drafter: Literal["ours", "stock", "plain"] = "ours"
+    eager: bool = False
+    observer: str = ""  # a worker extension class
+    defaults: dict[str, Any] = field(default_factory=dict)  # engine arguments, unless in `flags`
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What is known of a launch before any engine starts."""
+
+    prompts: list[list[int]]
+    dtype: str
+    max_model_len: int
+    wants_graphs: bool
+    draft_window: int | None
+
+
+@dataclass
+class Completion:
+    tokens: list[int] = field(default_factory=list)
+    text: str = ""
+    margins: list[float] = field(default_factory=list)  # of each token's logit over the next best
+    steps: list[tuple[int, int]] = field(default_factory=list)  # (context, drafts accepted)
+
+
+@dataclass(frozen=True)
+class DraftRow:
+    """One request's part in one step of the drafter, on one rank."""
+
+    step: int
+    rank: int
+    request: int
+    scheduled: int
+    known: int  # tokens, the prompt's and this step's included
+    drafts: list[int]  # empty in the middle of a prompt
+    margins: list[float]
+    metadata: list[dict[str, Any]]  # what each position read, by field
+
+
+@dataclass(frozen=True)
+class StraySlot:
+    """A padding row that would write KV."""
+
+    step: int
+    rank: int
+    position: int
+    row: int
+    slot: int
+
+
+@dataclass
+class Trace:
+    rows: list[DraftRow] = field(default_factory=list)
+    stray_slots: list[StraySlot] = field(default_factory=list)
+
+
+def accepted_by_position(completions: list[Completion], positions: int) -> tuple[int, list[int]]:
+    """The steps that verified drafts, and in how many of them each position was accepted."""
+    counts = [accepted for completion in completions for _, accepted in completion.steps]
+    return len(counts), [sum(count > at for count in counts) for at in range(positions)]
