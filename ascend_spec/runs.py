@@ -21,6 +21,13 @@ class Prompt:
         only, *others = self.messages
         return only["content"] if only["role"] == "user" and not others else None
 
+    def check_fits(self, tokens: int, max_tokens: int, context: int) -> None:
+        if tokens + max_tokens > context:
+            raise CouldNotRun(
+                f"{self.place}: {tokens} tokens and {max_tokens} of output exceed the context of "
+                f"{context}. Shorten it, or raise --max-model-len."
+            )
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -61,6 +68,7 @@ class DraftRow:
     step: int
     rank: int
     request: int
+    computed: int
     scheduled: int
     known: int  # tokens, the prompt's and this step's included
     drafts: list[int]  # empty in the middle of a prompt

@@ -14,7 +14,7 @@ from ascend_spec import native
 
 
 @functools.cache
-def load() -> None:
+def load() -> Path:
     """Compiles the ops for this machine if that has not been done, and registers them."""
     if not hasattr(torch, "npu"):
         raise RuntimeError("torch has no NPU. Install torch_npu, or use `ascend-spec emulate`.")
@@ -26,4 +26,5 @@ def load() -> None:
     }
     headers = Path(defines["TORCH_NPU_DIR"], "include", "torch_npu")
     folder = native.build("ops", sources.parent, [sources, headers], defines)
-    torch.ops.load_library(folder / "libascend_spec_ops.so")
+    torch.ops.load_library(library := folder / "libascend_spec_ops.so")
+    return library

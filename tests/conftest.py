@@ -11,14 +11,10 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # engines and their workers share
 os.environ["VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"] = "120"
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
 
-from ascend_spec.reference.eagle import DenseEagle
-from ascend_spec.reference.eagle3 import DenseEagle3
-from ascend_spec.reference.mimo_mtp import DenseMimoMtp
+from ascend_spec.reference.by_method import REFERENCES
+from ascend_spec.reference.tiny_models import build_pair
 from tests.harness.compare import assert_exact
 from tests.harness.engine import EMULATED, Engine, Request, Setup
-from tests.harness.tiny_models import build_pair
-
-REFERENCES = {"eagle3": DenseEagle3, "eagle": DenseEagle, "mtp": DenseMimoMtp}
 
 
 def pytest_runtest_setup(item):

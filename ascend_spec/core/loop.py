@@ -72,7 +72,7 @@ class DraftLoop:
         self, model: DraftModel, shape: Shape, target_states: Tensor, split_prefill: bool = False
     ) -> None:
         """Drafts every position into `buffers.tokens`."""
-        self._fill_metadata(shape)
+        self.fill_metadata(shape)
         hidden = model.first_states(target_states)
         for position in range(self.buffers.num_positions):
             for_head, hidden = model.forward(position, self.buffers.views(position, shape), hidden)
@@ -85,7 +85,7 @@ class DraftLoop:
         """The drafts, [reqs, K], in memory that a dummy run before the next step leaves alone."""
         return self.buffers.drafts[:num_reqs].copy_(self.buffers.tokens[:, :num_reqs].T)
 
-    def _fill_metadata(self, shape: Shape) -> None:
+    def fill_metadata(self, shape: Shape) -> None:
         b, layout = self.buffers, self.layout
         torch.ops.ascend_spec.fill_metadata(
             *(b.plan, b.seq_lens, b.next_ids, b.rejected),

@@ -29,6 +29,15 @@ def real_torch_npu() -> Path | None:
     return Path(spec.origin).parent
 
 
+def is_active() -> bool:
+    """Whether this process was started on the emulated NPU."""
+    return (
+        MEMORY_VARIABLE in os.environ
+        and PathFinder.find_spec("torch_npu") is not None
+        and not real_torch_npu()
+    )
+
+
 def environment(base: Mapping[str, str], memory_gib: float) -> dict[str, str]:
     env = {**_DEFAULTS, **base, MEMORY_VARIABLE: str(memory_gib)}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SITE), base.get("PYTHONPATH")]))

@@ -1,53 +1,61 @@
 """EAGLE3: one layer over three of the target's states, with a vocabulary of its own."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import linear, rms_norm, silu
+from transformers import LlamaConfig
+from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
+from ascend_spec.checkpoint.files import read_config, read_tensors
+from ascend_spec.checkpoint.formats import DraftConfig, rotary_is_extensible
 from ascend_spec.reference.dense import DenseDraft
 
 
 class DenseEagle3(DenseDraft):
-    """Reads a one-layer draft in the SpecForge format, with unscaled rotary embeddings."""
-
     def __init__(self, target: str | Path, draft: str | Path) -> None:
         super().__init__(target)
-        self.config = json.loads(Path(draft, "config.json").read_text())
-        weights = load_file(Path(draft, "model.safetensors"))
-        self.target_ids = weights["d2t"] + torch.arange(len(weights["d2t"]))
-        self.weights = {name.removesuffix(".weight"): w.float() for name, w in weights.items()}
-        self.weights.setdefault("embed_tokens", self.target.get_input_embeddings().weight.detach())
-        if self.config["rope_parameters"]["rope_type"] != "default":
-            raise ValueError("the reference does not scale rotary embeddings")
+        self.options = DraftConfig(read_config(Path(draft)))
+        self.config = LlamaConfig(**self.options.values)
+        if self.config.num_hidden_layers != 1 or not rotary_is_extensible(self.options.rotary):
+            raise ValueError("it takes one draft layer, with plain or Llama 3 rotary embeddings")
+        self.speeds = LlamaRotaryEmbedding(self.config).inv_freq
+        stored = {name: each.read(slice(None)) for name, each in read_tensors(Path(draft)).items()}
+        self.weights = {name.removesuffix(".weight"): w.float() for name, w in stored.items()}
+        self.weights.setdefault("embed_tokens", self.target.get_input_embeddings().weight)
+        self.target_ids = torch.arange(len(self.weights["lm_head"])) + stored.get("d2t", 0)
         depth = self.target.config.num_hidden_layers
-        self.aux_layers = self.config.get("eagle_aux_hidden_state_layer_ids") or (
-            2,
-            depth // 2,
-            depth - 3,
-        )
+        self.aux_layers = sorted(self.options.given_layer_ids or (2, depth // 2, depth - 3))
 
     def run_target(self, tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
         output = self.target(torch.tensor([tokens]), output_hidden_states=True)
-        entering = torch.cat([output.hidden_states[layer][0] for layer in self.aux_layers], dim=-1)
-        return output.logits[0], linear(entering, self.weights["fc"])
+        entering = [output.hidden_states[layer][0] for layer in self.aux_layers]
+        if "input_norm" in self.weights:
+            entering = list(
+                self._norm(torch.cat(entering, -1), "input_norm").chunk(len(entering), -1)
+            )
+        if self.options.get("fc_norm"):
+            entering = [self._norm(state, f"fc_norm.{i}") for i, state in enumerate(entering)]
+        return output.logits[0], linear(torch.cat(entering, dim=-1), self.weights["fc"])
 
     def _last_row(self, ids: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-        embeds = self._norm(self.weights["embed_tokens"][ids], "midlayer.input_layernorm")
-        joined = torch.cat([embeds, self._norm(states, "midlayer.hidden_norm")], dim=-1)
-        state = states[-1] + self._project(self._attend(joined), "self_attn.o_proj")
-        normed = self._norm(state, "midlayer.post_attention_layernorm")
+        embeds = self._norm(self.weights["embed_tokens"][ids], "layers.0.input_layernorm")
+        normed = self._norm(states, "layers.0.hidden_norm")
+        attended = self._attend(torch.cat([embeds, normed], dim=-1))
+        residual = normed if self.options.get("norm_before_residual") else states
+        state = residual[-1] + self._project(attended, "self_attn.o_proj")
+        normed = self._norm(state, "layers.0.post_attention_layernorm")
         gated = silu(self._project(normed, "mlp.gate_proj")) * self._project(normed, "mlp.up_proj")
         state = state + self._project(gated, "mlp.down_proj")
-        return linear(self._norm(state, "norm"), self.weights["lm_head"]), state
+        for_head = self._norm(state, "norm")
+        for_next = for_head if self.options.get("norm_output") else state
+        return linear(for_head, self.weights["lm_head"]), for_next
 
     def _attend(self, rows: Tensor) -> Tensor:
         """The last row's attention over all rows."""
-        size = self.config["head_dim"]
+        size = self.config.head_dim
         positions = torch.arange(len(rows))
         query = self._project(rows[-1:], "self_attn.q_proj").view(1, -1, size)
         keys = self._project(rows, "self_attn.k_proj").view(len(rows), -1, size)
@@ -57,14 +65,13 @@ class DenseEagle3(DenseDraft):
         return torch.einsum("hgt,thd->hgd", scores.softmax(-1), values).flatten()
 
     def _rotate(self, heads: Tensor, positions: Tensor) -> Tensor:
-        half = heads.shape[-1] // 2
-        speeds = self.config["rope_parameters"]["rope_theta"] ** (-torch.arange(half) / half)
-        angles = positions[:, None, None] * speeds
-        turned = torch.complex(*heads.split(half, dim=-1)) * torch.polar(torch.ones(()), angles)
+        angles = positions[:, None, None] * self.speeds
+        turned = torch.complex(*heads.chunk(2, dim=-1)) * torch.polar(torch.ones(()), angles)
         return torch.cat([turned.real, turned.imag], dim=-1)
 
     def _project(self, x: Tensor, name: str) -> Tensor:
-        return linear(x, self.weights[f"midlayer.{name}"])
+        name = f"layers.0.{name}"
+        return linear(x, self.weights[name], self.weights.get(f"{name}.bias"))
 
     def _norm(self, x: Tensor, name: str) -> Tensor:
-        return rms_norm(x, x.shape[-1:], self.weights[name], self.config["rms_norm_eps"])
+        return rms_norm(x, x.shape[-1:], self.weights[name], self.config.rms_norm_eps)

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn.functional import cross_entropy, smooth_l1_loss
+from torch.overrides import TorchFunctionMode
 from tqdm import tqdm
 from transformers import AutoModelForCausalLM
 
@@ -45,6 +46,15 @@ def load_batches(folder: Path) -> list[Batch]:
         pairs = zip(data["tokens"].chunk(parts), data["states"].chunk(parts), strict=True)
         batches += [Batch(tokens, states, int(data["prompt_len"])) for tokens, states in pairs]
     return [batch for batch in batches if len(batch.tokens) >= ROWS // 3]
+
+
+class StayInFloat32(TorchFunctionMode):
+    """Muon computes in bfloat16, which takes many times as long on a CPU that lacks it."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return (Tensor.clone if function is Tensor.bfloat16 else function)(*args, **(kwargs or {}))
 
 
 class Trainer:
@@ -107,7 +117,8 @@ class Trainer:
             loss.backward()
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
             for optimizer, scheduler in zip(optimizers, rates, strict=True):
-                optimizer.step()
+                with StayInFloat32():
+                    optimizer.step()
                 optimizer.zero_grad()
                 scheduler.step()
             progress.set_postfix(agreement=[round(value, 2) for value in agreement], refresh=False)

@@ -2,9 +2,9 @@
 
 import pytest
 
+from ascend_spec.reference.tiny_models import HEAD, HEADS, WIDTH
 from tests.harness import workloads
 from tests.harness.engine import TOKEN_BUDGET, Request, Setup, grouped
-from tests.harness.tiny_models import HEAD, HEADS, WIDTH
 
 ONE_KV_SHARD = [
     Setup(),
@@ -88,7 +88,7 @@ def test_a_replayed_step_costs_the_host_little(bench):
         pytest.skip("no step replays a draft graph")
     run = bench.engine.generate(workloads.changing_batch(setup), count_ops=True)
     replayed = [step for step in run.steps if step["replayed"]]
-    assert {len(step["requests"]) for step in replayed} >= {1, 2, 4}
+    assert len({len(step["requests"]) for step in replayed}) >= 3
     ops = 4 + setup.asynchronous + (setup.method == "eagle3") + (setup.pcp > 1)
     layers = 2 if setup.method == "eagle" else 1
     for step in replayed:

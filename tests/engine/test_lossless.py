@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from ascend_spec.reference.tiny_models import VOCAB
 from tests.harness import lossless
 from tests.harness.engine import Request, Setup, grouped
-from tests.harness.tiny_models import VOCAB
 from tests.harness.workloads import prompt
 
 pytestmark = pytest.mark.emulated  # equal tokens need float32

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 import torch
 
+from ascend_spec.reference.tiny_models import END_THINK, EOS, THINK
 from tests.harness.engine import Request
-from tests.harness.tiny_models import END_THINK, EOS, THINK
 from tests.harness.workloads import SCHEMA, prompt
 
 GRAMMARS = [{"json": SCHEMA}, {"regex": "[a-m]{2,5}-[0-9]{3}"}, {"choice": ["yes", "no", "maybe"]}]

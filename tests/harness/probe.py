@@ -6,7 +6,7 @@ an ordering fault.
 
 import hashlib
 import os
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, nullcontext
 from unittest.mock import patch
 
 import torch

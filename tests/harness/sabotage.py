@@ -29,7 +29,7 @@ def poison(drafter, name, position, value):
     """Overwrites a buffer between its writer and its reader, with a valid but wrong value."""
     loop = drafter.loop
     buffer = getattr(loop.buffers, name)
-    fill_metadata, views = loop._fill_metadata, DraftBuffers.views
+    fill_metadata, views = loop.fill_metadata, DraftBuffers.views
 
     def spoil():
         if torch.npu.is_current_stream_capturing():
@@ -52,7 +52,7 @@ def poison(drafter, name, position, value):
         return patch.object(DraftBuffers, "views", spoil_then_view)
     is_kernel_input = name in ("plan", "seq_lens", "next_ids", "rejected", "states")
     return patch.object(
-        loop, "_fill_metadata", spoil_then_fill if is_kernel_input else fill_then_spoil
+        loop, "fill_metadata", spoil_then_fill if is_kernel_input else fill_then_spoil
     )
 
 
@@ -88,13 +88,13 @@ def rebind_and_free(drafter, name):
 @_fault(after_capture=True)
 def poison_when_eager(drafter, name):
     """For a buffer that only context parallelism reads."""
-    loop, fill_metadata = drafter.loop, drafter.loop._fill_metadata
+    loop, fill_metadata = drafter.loop, drafter.loop.fill_metadata
 
     def fill_then_spoil(shape):
         fill_metadata(shape)
         getattr(loop.buffers, name).zero_()
 
-    return patch.object(loop, "_fill_metadata", fill_then_spoil)
+    return patch.object(loop, "fill_metadata", fill_then_spoil)
 
 
 def _script_of(scripts, name):

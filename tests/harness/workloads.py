@@ -2,8 +2,8 @@
 
 import random
 
+from ascend_spec.reference.tiny_models import END_THINK, EOS
 from tests.harness.engine import BLOCK, TOKEN_BUDGET, Request
-from tests.harness.tiny_models import END_THINK, EOS
 
 SCHEMA = {
     "type": "object",

@@ -62,7 +62,8 @@ def test_both_install_the_same_files_under_our_name_alone(installs):
 
 def test_installing_asks_for_no_part_of_the_host(installs):
     (distribution,) = metadata.distributions(path=[str(installs[0])])
-    assert sorted(distribution.requires) == ["filelock", "packaging", "wrapt"]
+    required = [name for name in distribution.requires if "extra" not in name]
+    assert sorted(required) == ["filelock", "packaging", "pygal", "tabulate", "wrapt"]
 
 
 @pytest.mark.emulated

@@ -3,10 +3,12 @@
 import importlib
 import multiprocessing
 import os
+import sys
 import traceback
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,21 @@ def _redirect(log: Path) -> None:
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     for stream in (1, 2):
         os.dup2(descriptor, stream)
+    os.close(descriptor)
+
+
+@contextmanager
+def _children_write_to(log: Path) -> Iterator[None]:
+    """The fork server prints as it imports, and our own output may be JSON."""
+    sys.stdout.flush()
+    saved = {stream: os.dup(stream) for stream in (1, 2)}
+    _redirect(log)
+    try:
+        yield
+    finally:
+        for stream, copy in saved.items():
+            os.dup2(copy, stream)
+            os.close(copy)
 
 
 def _call(function: str, *args: Any) -> Any:
@@ -41,8 +58,12 @@ class EngineProcess:
 
     def __init__(self, log: Path) -> None:
         self._log = log
-        self._pool = ProcessPoolExecutor(1, _context, _redirect, (log,))
-        self._process = psutil.Process(self._pool.submit(os.getpid).result())
+        with _children_write_to(log):
+            self._pool = ProcessPoolExecutor(1, _context, _redirect, (log,))
+            try:
+                self._process = psutil.Process(self._pool.submit(os.getpid).result())
+            except (BrokenProcessPool, EOFError, OSError):
+                raise CouldNotRun(f"vLLM could not be loaded. See {log}") from None
 
     def call(self, function: str, *args: Any) -> Any:
         try:

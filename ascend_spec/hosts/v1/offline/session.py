@@ -26,11 +26,7 @@ def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
     tokenizer = cached_tokenizer_from_config(model)
     encoded = [_encode(tokenizer, prompt) for prompt in prompts]
     for prompt, ids in zip(prompts, encoded, strict=True):
-        if len(ids) + max_tokens > model.max_model_len:
-            raise CouldNotRun(
-                f"{prompt.place}: {len(ids)} tokens and {max_tokens} of output exceed the context "
-                f"of {model.max_model_len}. Shorten it, or raise --max-model-len."
-            )
+        prompt.check_fits(len(ids), max_tokens, model.max_model_len)
     dtype = str(model.dtype).removeprefix("torch.")
     window = Options.parse(config.additional_config).draft_window
     return Prepared(encoded, dtype, model.max_model_len, graphs, window)

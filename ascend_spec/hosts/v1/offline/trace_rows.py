@@ -43,7 +43,8 @@ class RecordedStep:
             # The drafts of a row in mid-prompt are thrown away, so only position 0 matters.
             metadata = [self._read(self.lengths, index, at, seen) for at in range(len(drafts) or 1)]
         place = (self.number, self.rank, self.requests[index])
-        return DraftRow(*place, int(self.scheduled[index]), int(known), drafts, margins, metadata)
+        sizes = (int(self.computed[index]), int(self.scheduled[index]), int(known))
+        return DraftRow(*place, *sizes, drafts, margins, metadata)
 
     def _read(
         self, lengths: HostLengths, index: int, position: int, seen: dict[str, np.ndarray]

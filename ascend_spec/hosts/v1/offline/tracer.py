@@ -92,11 +92,16 @@ class Tracer:
             scheduled=np.array([step.num_scheduled_tokens[name] for name in names]),
             offered=np.array([len(step.scheduled_spec_decode_tokens.get(n, ())) for n in names]),
             mid_prompt=runner.discard_request_mask.np[: len(names)].copy(),
-            blocks=[table.block_table.np[i, :n].tolist() for i, n in enumerate(table.num_blocks_per_row[: len(names)])],
+            blocks=[
+                table.block_table.np[i, :n].tolist()
+                for i, n in enumerate(table.num_blocks_per_row[: len(names)])
+            ],
             block_size=table.block_size,
             pcp_size=runner.pcp_size,
             lengths=_tapped.get("lengths"),
-            tensors={n: t.clone() for n, t in (_taps | {"sampled": sampled, "drafts": drafts}).items()},
+            tensors={
+                n: t.clone() for n, t in (_taps | {"sampled": sampled, "drafts": drafts}).items()
+            },
         )
         self._steps_traced += 1
         self._unread.append(recorded)

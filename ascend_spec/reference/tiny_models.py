@@ -6,10 +6,13 @@ attends at random, so its logits move with every key.
 """
 
 import json
+from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 
 WIDTH = HEAD = 128
@@ -19,7 +22,7 @@ EOS = 256
 THINK, END_THINK = 254, 255  # these take the places of two bytes
 
 
-def _sizes(kv_heads):
+def _sizes(kv_heads: int) -> dict[str, Any]:
     return {
         "vocab_size": VOCAB,
         "hidden_size": WIDTH,
@@ -34,11 +37,11 @@ def _sizes(kv_heads):
     }
 
 
-def _random(rows, columns, gain=1.0):
+def _random(rows: int, columns: int, gain: float = 1.0) -> Tensor:
     return torch.randn(rows, columns) * gain / columns**0.5
 
 
-def _save_tokenizer(folder):
+def _save_tokenizer(folder: Path) -> None:
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     alphabet[THINK], alphabet[END_THINK] = "<think>", "</think>"
     tokenizer = Tokenizer(models.BPE({char: i for i, char in enumerate(alphabet)}, []))
@@ -48,7 +51,7 @@ def _save_tokenizer(folder):
     wrapped.save_pretrained(folder)
 
 
-def _save_target(folder, family, kv_heads, max_positions):
+def _save_target(folder: Path, family: str, kv_heads: int, max_positions: int) -> Tensor:
     sizes = _sizes(kv_heads) | {"num_hidden_layers": 3, "max_position_embeddings": max_positions}
     if family == "qwen2":  # its heads must add up to the hidden size
         sizes["num_attention_heads"] = 1
@@ -66,7 +69,7 @@ def _save_target(folder, family, kv_heads, max_positions):
     return model.lm_head.weight
 
 
-def _save_eagle3(folder, target_head, kv_heads):
+def _save_eagle3(folder: Path, target_head: Tensor, kv_heads: int) -> None:
     q, o = _random(HEADS * HEAD, 2 * WIDTH), _random(WIDTH, HEADS * HEAD, gain=3)
     k, v = _random(kv_heads * HEAD, 2 * WIDTH), _random(kv_heads * HEAD, 2 * WIDTH, gain=0.3)
     q[:HEAD] = k[:HEAD]
@@ -93,7 +96,7 @@ def _save_eagle3(folder, target_head, kv_heads):
     save_file(weights, folder / "model.safetensors")
 
 
-def _random_layer(heads, kv_heads):
+def _random_layer(heads: int, kv_heads: int) -> dict[str, Tensor]:
     shapes = {"q": (heads * HEAD, WIDTH), "o": (WIDTH, heads * HEAD)}
     shapes |= dict.fromkeys("kv", (kv_heads * HEAD, WIDTH))
     layer = {f"self_attn.{x}_proj.weight": _random(*shape) for x, shape in shapes.items()}
@@ -103,7 +106,7 @@ def _random_layer(heads, kv_heads):
     return layer
 
 
-def _save_eagle(folder, kv_heads):
+def _save_eagle(folder: Path, kv_heads: int) -> None:
     """Two layers, so that a position has more than one attention task."""
     weights = {"fc.weight": torch.cat([torch.eye(WIDTH), _random(WIDTH, WIDTH, 0.3)], dim=1)}
     for index in range(2):
@@ -114,7 +117,7 @@ def _save_eagle(folder, kv_heads):
     save_file(weights, folder / "model.safetensors")
 
 
-def _add_mimo_mtp(folder):
+def _add_mimo_mtp(folder: Path) -> None:
     """MiMo is Qwen2 with one more layer in its checkpoint."""
     layer = _random_layer(heads=1, kv_heads=1)
     layer |= {f"self_attn.{x}_proj.bias": 0.1 * torch.randn(HEAD) for x in "qkv"}
@@ -130,7 +133,9 @@ def _add_mimo_mtp(folder):
     (folder / "config.json").write_text(json.dumps(config))
 
 
-def build_pair(folder, method, family, kv_heads, max_positions):
+def build_pair(
+    folder: Path, method: str, family: str, kv_heads: int, max_positions: int
+) -> tuple[Path, Path]:
     torch.manual_seed(0)
     target, draft = folder / "target", folder / "draft"
     head = _save_target(target, family, kv_heads, max_positions)

@@ -1,0 +1,60 @@
+"""Starts engines for the tools, and shows their progress."""
+
+import functools
+import os
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from ascend_spec.hosts.v1.offline.engine import EngineProcess
+from ascend_spec.runs import Completion, Launch, Prepared, Prompt
+from ascend_spec.tools.output import status
+
+_NAMES = {"ours": "ascend-spec", "stock": "the stock drafter", "plain": "plain decoding"}
+# On a CPU, start-up time grows with the number of graphs.
+_SMALL_ENOUGH_TO_EMULATE = {"max_num_seqs": 8, "max_num_batched_tokens": 512}
+
+
+@functools.cache
+def _log() -> Path:
+    descriptor, name = tempfile.mkstemp(prefix="ascend-spec-", suffix=".log")
+    os.close(descriptor)
+    status(f"Loading vLLM. Its log is {name}")
+    return Path(name)
+
+
+def launch_from(args: Namespace, positions: int) -> Launch:
+    defaults = _SMALL_ENOUGH_TO_EMULATE if args.device == "emulated" else {}
+    return Launch(args.model, args.draft, positions, args.method, args.flags, defaults=defaults)
+
+
+def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
+    with EngineProcess(_log()) as process:
+        return process.call("prepare", launch, prompts, max_tokens)
+
+
+@contextmanager
+def started(launch: Launch) -> Iterator[EngineProcess]:
+    with EngineProcess(_log()) as engine:
+        status(f"Starting {_NAMES[launch.drafter]}{', eager' * launch.eager} ...")
+        engine.call("start", launch)
+        yield engine
+
+
+def generate(engine: EngineProcess, prompts: list[list[int]], **sampling: Any) -> list[Completion]:
+    engine.call("submit", prompts, sampling)
+    with tqdm(total=len(prompts) * sampling["max_tokens"], unit="token", leave=False) as progress:
+        unfinished = True
+        while unfinished:
+            tokens, unfinished = engine.call("advance", 1.0)
+            progress.update(tokens - progress.n)
+    return engine.call("completions")
+
+
+def graph_replays(engine: EngineProcess) -> int:
+    return engine.call("ask_workers", "ascend_spec_stats")[0]["graph_replays"]

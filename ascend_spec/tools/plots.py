@@ -1,0 +1,46 @@
+"""Bar charts as SVG that needs no script and no other file."""
+
+from collections.abc import Mapping, Sequence
+
+import pygal
+from pygal.style import Style
+
+_STYLE = Style(
+    background="white",
+    plot_background="white",
+    colors=("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"),
+    font_family="sans-serif",
+    opacity="1",
+    label_font_size=12,
+    major_label_font_size=12,
+)
+
+
+def bar_chart(
+    title: str,
+    axes: tuple[str, str],
+    labels: Sequence[str],
+    series: Mapping[str, Sequence[float | None]],
+) -> str:
+    chart = pygal.Bar(
+        title=title,
+        x_title=axes[0],
+        y_title=axes[1],
+        x_labels=list(labels),
+        x_label_rotation=30 if sum(map(len, labels)) > 80 else 0,
+        truncate_label=-1,
+        truncate_legend=-1,
+        width=820,
+        height=380,
+        js=[],
+        style=_STYLE,
+        legend_at_bottom=True,
+        disable_xml_declaration=True,
+    )
+    for name, values in series.items():
+        chart.add(name, [None if value is None else round(value, 3) for value in values])
+    tree = chart.render_tree()
+    for parent in tree.iter():
+        for script in [child for child in parent if str(child.tag).endswith("script")]:
+            parent.remove(script)
+    return pygal.etree.etree.tostring(tree, encoding="unicode")
