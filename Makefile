@@ -6,7 +6,7 @@ REQUIREMENTS := ascend_spec/emulator/requirements.txt
 HAS_NPU := $(shell $(PYTHON) -I -c "from importlib.util import find_spec as f; print(f('torch_npu') and 'yes' or '')")
 RUN := $(if $(HAS_NPU),$(BIN)/python,$(BIN)/ascend-spec emulate -- python)
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test soak lint
 
 setup: .venv/installed
 
@@ -25,7 +25,10 @@ demo: setup
 	$(RUN) -m demo.run
 
 test: setup
-	$(RUN) -m pytest $(ARGS)
+	$(RUN) -m pytest $(if $(HAS_NPU),,-n 2) $(ARGS)
+
+soak: setup
+	SOAK_REQUESTS=500 $(RUN) -m pytest -s tests/engine/test_soak.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -24,12 +24,13 @@ def chat(server: Server, prompt: str, max_tokens: int) -> None:
 
 
 def report(server: Server) -> None:
-    acceptance, stats = server.acceptance(), server.drafter_stats()
+    acceptance = server.acceptance()
     print(f"\nDrafts accepted, of {acceptance.steps} verified at each position:")
     for position, count in enumerate(acceptance.accepted):
         print(f"  position {position}: {count:5}  {count / acceptance.steps:4.0%}")
     print(f"Acceptance length: {acceptance.length:.2f} tokens a step")
-    print(f"Draft graph replays: {stats['graph_replays']} (eager steps: {stats['eager_steps']})")
+    replays, eager = server.draft_steps("graph"), server.draft_steps("eager")
+    print(f"Draft graph replays: {replays} (eager steps: {eager})")
 
 
 def main() -> None:

@@ -25,7 +25,6 @@ START_TIMEOUT_S = 1200
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",
-    "VLLM_SERVER_DEV_MODE": "1",  # opens /collective_rpc, through which the replays are read
 }
 
 
@@ -54,19 +53,19 @@ class Server:
             return httpx.get(f"{self.url}/health", trust_env=False).is_success
         return False
 
-    def acceptance(self) -> Acceptance:
+    def totals(self, name: str, **labels: str) -> list[int]:
         metrics = httpx.get(f"{self.url}/metrics", trust_env=False).raise_for_status().text
         samples = [s for family in text_string_to_metric_families(metrics) for s in family.samples]
+        return [
+            int(s.value) for s in samples if s.name == name and labels.items() <= s.labels.items()
+        ]
 
-        def totals(name: str) -> list[int]:
-            return [int(s.value) for s in samples if s.name == f"vllm:spec_decode_{name}_total"]
+    def acceptance(self) -> Acceptance:
+        (steps,) = self.totals("vllm:spec_decode_num_drafts_total")
+        return Acceptance(steps, self.totals("vllm:spec_decode_num_accepted_tokens_per_pos_total"))
 
-        return Acceptance(totals("num_drafts")[0], totals("num_accepted_tokens_per_pos"))
-
-    def drafter_stats(self) -> dict[str, int]:
-        call = {"method": "ascend_spec_stats"}
-        reply = httpx.post(f"{self.url}/collective_rpc", json=call, timeout=60, trust_env=False)
-        return dict(reply.raise_for_status().json()["results"][0])
+    def draft_steps(self, mode: str) -> int:
+        return sum(self.totals("ascend_spec_draft_steps_total", mode=mode))
 
 
 def serve_command(port: int, target: str, draft: Path, flags: Sequence[str]) -> list[str]:

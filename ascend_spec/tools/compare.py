@@ -4,6 +4,7 @@ from argparse import Namespace
 from dataclasses import asdict, replace
 from typing import Any
 
+from ascend_spec.hosts.v1.offline.engine import EngineProcess
 from ascend_spec.runs import CouldNotRun, Launch, Prepared, Trace, accepted_by_position
 from ascend_spec.tools import engines
 from ascend_spec.tools.divergence import Agreement, Comparison, Side
@@ -20,19 +21,25 @@ _OTHERS: dict[str, dict[str, Any]] = {
 }
 
 
+def record(
+    engine: EngineProcess, name: str, prompts: list[list[int]], max_tokens: int, traced: bool = True
+) -> Side:
+    if traced:
+        engine.call("ask_workers", "start_tracing")
+    completions = engines.generate(engine, prompts, max_tokens=max_tokens, logprobs=2)
+    ranks = engine.call("ask_workers", "read_trace") if traced else []
+    rows = [row for rank in ranks for row in rank.rows]
+    stray = [slot for rank in ranks for slot in rank.stray_slots]
+    return Side(name, completions, Trace(rows, stray))
+
+
 def _run_side(
     name: str, launch: Launch, prompts: list[list[int]], max_tokens: int
 ) -> tuple[Side, int]:
     """The run, and how many of its steps replayed our graph."""
     with engines.started(launch) as engine:
-        if launch.observer:
-            engine.call("ask_workers", "start_tracing")
-        completions = engines.generate(engine, prompts, max_tokens=max_tokens, logprobs=2)
-        ranks = engine.call("ask_workers", "read_trace") if launch.observer else []
-        replays = engines.graph_replays(engine) if launch.drafter == "ours" else 0
-    rows = [row for rank in ranks for row in rank.rows]
-    stray = [slot for rank in ranks for slot in rank.stray_slots]
-    return Side(name, completions, Trace(rows, stray)), replays
+        side = record(engine, name, prompts, max_tokens, traced=bool(launch.observer))
+        return side, engines.graph_replays(engine) if launch.drafter == "ours" else 0
 
 
 def _run_both(args: Namespace, launch: Launch, prepared: Prepared) -> tuple[Side, Side, int]:

@@ -1,14 +1,19 @@
 """No buffer is for show, and the classic faults do not get past the comparison."""
 
+from dataclasses import make_dataclass
+
 import numpy as np
 import pytest
+import torch
 
+from ascend_spec.graph.audit import AddressAudit, AddressChanged
 from tests.harness import workloads
 from tests.harness.compare import assert_exact, assert_output_is_the_targets
 from tests.harness.engine import Request, Setup
 
 pytestmark = [pytest.mark.emulated, pytest.mark.xdist_group(__name__)]
 
+DecodeMetadata = make_dataclass("DecodeMetadata", ["decode", "lengths"])
 REQUESTS = [Request(workloads.prompt(length), 8) for length in (30, 50)]
 
 
@@ -97,6 +102,26 @@ def test_the_device_sees_one_draft_replay_a_step(bench):
     target_layers, positions = 3, 3
     assert after["replays"] - before["replays"] == 2 * steps > 0  # the target's, and ours
     assert after["task_updates"] - before["task_updates"] == (target_layers + positions) * steps
+
+
+def test_the_audit_names_a_buffer_rebound_after_capture(open_bench):
+    with open_bench(Setup(audit=True)) as audited:
+        audited.run_exactly(REQUESTS)
+        audited.engine.call("sabotage", "rebind", "seq_lens")
+        with pytest.raises(RuntimeError, match=r"the graph reads buffers\.seq_lens at 0x"):
+            audited.engine.generate(REQUESTS)
+
+
+def test_the_audit_sees_into_nested_metadata():
+    def captured(table):
+        return {"position": [None, DecodeMetadata({"block_tables": table}, torch.ones(1))]}
+
+    table = torch.zeros(2, 3, device="npu")
+    audit = AddressAudit(captured(table))
+    audit.check(captured(table[:]))  # the host's own tensors may come and go
+    for other in (table.clone(), table[:1], None):
+        with pytest.raises(AddressChanged, match=r"position\[1\]\.decode\.block_tables"):
+            audit.check(captured(other))
 
 
 def test_a_buffer_freed_after_capture_stops_the_step(bench):

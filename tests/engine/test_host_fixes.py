@@ -36,7 +36,7 @@ def forced_length(bench, plain):
 FAULTS = {
     "draft_slots": (replace(PCP, asynchronous=True), exactly(workloads.steady), WRONG_TEXT),
     "verify_mask": (replace(PCP, interleave=128), exactly(workloads.steady), WRONG_TEXT),
-    "ragged_decode": (PCP, exactly(workloads.json_schema), "a query length exceeds S"),
+    "ragged_decode": (PCP, exactly(workloads.json_schema), "is invalid for input of size"),
     "empty_shard": (PCP, exactly(workloads.uneven_chunks), WRONG_TEXT),
     "prompt_as_decode": (
         Setup(tp=2, dcp=2, kv_heads=1),
@@ -44,7 +44,7 @@ FAULTS = {
         "no attribute 'num_computed_tokens_of_pcp_dcp'",
     ),
     "gather_buffers": (replace(PCP, k=5), exactly(workloads.full_batches), "not be broadcast"),
-    "padding_positions": (PCP, exactly(workloads.padded_past_the_limit), "rotary table"),
+    "padding_positions": (PCP, exactly(workloads.padded_past_the_limit), "index out of range"),
     "prompt_logprobs": (PCP, exactly(workloads.prompt_logprobs), "prompt logprobs differ"),
     "zeroed_positions": (PCP, exactly(workloads.one_token_tails), f"{WRONG_TEXT}|logits differ"),
     "stale_results": (EAGER, lossless.cache_reset, NOT_PLAIN),
@@ -57,9 +57,9 @@ FAULTS = {
     "lookahead_blocks": (DECODE_NODE, exactly(workloads.chunk_to_a_block_edge), "logits differ"),
     "grammar_switch": (EAGER, lossless.reasoning, NOT_PLAIN),
     "grammar_end": (EAGER, lossless.ignored_end, NOT_PLAIN),
-    "unmasked_drafts": (EAGER, lossless.grammar_at_the_limit, NOT_PLAIN),
+    "unmasked_drafts": (EAGER, lossless.reasoning, NOT_PLAIN),
     "penalty_drafts": (EAGER, lossless.sampler_settings, NOT_PLAIN),
-    "penalty_rows": (EAGER, lossless.sampler_settings, "size"),
+    "penalty_rows": (EAGER, lossless.sampler_settings, "Attempting to broadcast"),
     "synthetic_acceptance": (replace(EAGER, forced_length=4), forced_length, "not forced"),
 }
 

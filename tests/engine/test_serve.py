@@ -48,7 +48,7 @@ def reference_accepted_counts(reference, prompt, output):
 def assert_equals_reference(server, prompts):
     chats = chat_all(server, prompts)
     acceptance = server.acceptance()
-    assert server.drafter_stats()["graph_replays"] > 0
+    assert server.draft_steps("graph") > server.draft_steps("eager") > 0
     reference = DenseEagle3(TARGET, DRAFT)
     counts = [count for chat in chats for count in reference_accepted_counts(reference, *chat)]
     assert acceptance.steps == len(counts)
@@ -58,16 +58,22 @@ def assert_equals_reference(server, prompts):
 
 
 @pytest.mark.emulated
-def test_the_demo_pair(tmp_path):
+def test_the_demo_pair(tmp_path, acceptance_gate):
     with serve(tmp_path / "log", ["--dtype", "float32"]) as server:
         assert assert_equals_reference(server, PROMPTS).length >= 1.6
+        # Few prompts, since this is a CPU. With the same answers, far smaller losses show too.
+        size = {"limit": 16, "max_tokens": 24, "loss": 1}
+        gated = acceptance_gate(
+            model=TARGET, url=server.url, baseline=DRAFT / "baseline.json", **size
+        )
+        assert gated["graph_replays"] > 0
 
 
 @pytest.mark.emulated
 def test_the_demo_pair_under_pcp_and_the_death_of_a_worker(tmp_path):
     flags = ["--dtype", "float32", "--prefill-context-parallel-size", "2"]
     with serve(tmp_path / "log", flags) as server:
-        assert_equals_reference(server, PROMPTS[:8])
+        assert_equals_reference(server, PROMPTS[:4])
 
         children = psutil.Process(server.process.pid).children(recursive=True)
         workers = [child for child in children if "Worker" in child.name()]

@@ -15,7 +15,7 @@ import torch_npu
 EMULATED = hasattr(torch_npu, "emulator_counters")
 BLOCK = 128
 TOKEN_BUDGET = 128
-MAX_STEPS = 2000
+MAX_STEPS_A_REQUEST = 400
 WITHOUT_FIX = "ASCEND_SPEC_TEST_WITHOUT_FIX"
 
 _context = multiprocessing.get_context("forkserver")
@@ -76,7 +76,8 @@ class Setup:
             "dtype": self.dtype,
             "max_model_len": self.max_len,
             "max_num_seqs": 6,
-            "max_num_batched_tokens": TOKEN_BUDGET,
+            # A decode node pads only a first chunk, and after a prefix hit that is over a block.
+            "max_num_batched_tokens": TOKEN_BUDGET * (4 if self.role else 1),
             "num_gpu_blocks_override": 8,
             "gpu_memory_utilization": 0.3,
             "kv_cache_memory_bytes": 2**26,
@@ -197,7 +198,7 @@ def _generate(requests, count_ops, between_steps, reset_at):
     scheduling.long_prefill_token_threshold = max(request.longest_chunk for request in requests)
     _call("start_recording", (count_ops,))
     while len(finished) < len(requests):
-        assert step < MAX_STEPS, "the requests never finish"
+        assert step < MAX_STEPS_A_REQUEST * len(requests), "the requests never finish"
         for index, request in enumerate(requests):
             if request.arrives_at == step:
                 _add(str(index), request)

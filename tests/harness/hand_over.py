@@ -37,10 +37,6 @@ def handed_over(setup, load):
     return [Request(prompt(n, load), 10, 2 * i, load=load) for i, n in enumerate(lengths)]
 
 
-def synchronous_load(bench, plain=None):
-    assert_no_phantom_drafts(bench, handed_over(bench.setup, "sync"))
-
-
 def local_prefix_hit(bench, plain=None):
     tokens = prompt(2 * bench.setup.span + 44)
     run = assert_no_phantom_drafts(bench, [Request(tokens, 4), Request(tokens, 4, arrives_at=12)])

@@ -96,7 +96,7 @@ def reasoning(bench, plain):
 
 
 def grammar_at_the_limit(bench, plain):
-    """Async scheduling pauses a lone request there, and then has not seen its drafts."""
+    """Async scheduling pauses a lone request there, and then never sees its drafts."""
     for room in range(4, 8):
         tokens = [*prompt(bench.setup.max_len - room - 1), END_THINK]
         requests = [_constrained(tokens, {"regex": "[a-m]{40}"})]
@@ -112,7 +112,7 @@ def sampler_settings(bench, plain):
     settings = [
         {"frequency_penalty": -2.0},
         {"presence_penalty": -2.0, "repetition_penalty": 0.5},
-        {"repetition_penalty": 2.0},
+        {"frequency_penalty": 2.0, "allowed_token_ids": free[:3]},
         {"stop_token_ids": [free[6]]},
         {"stop_token_ids": [free[2]], "min_tokens": 7},
         {"allowed_token_ids": sorted(free[:9])},

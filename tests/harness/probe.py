@@ -13,7 +13,6 @@ import torch
 import torch_npu
 import wrapt
 from torch.utils._pytree import tree_leaves
-from vllm.config import CUDAGraphMode
 
 from ascend_spec.graph.cost import counting_cost, recording_collectives
 from ascend_spec.hosts.v1.draft_model import Eagle3Draft, EagleDraft
@@ -51,7 +50,7 @@ def _to_host(value):
     return value.cpu().float().numpy() if isinstance(value, torch.Tensor) else value
 
 
-class Probe:
+class Probe(sabotage.Saboteur):
     def start_recording(self, count_ops=False):
         runner = self.model_runner
         self.steps, self.patches = [], ExitStack()
@@ -155,27 +154,8 @@ class Probe:
             self.execute_dummy_batch()
         return sum(bool(call.kwargs.get("is_draft_model")) for call in spy.call_args_list)
 
-    def sabotage(self, name, *args):
-        self.undo_sabotage = ExitStack()
-        fault = getattr(sabotage, name)
-        self.undo_sabotage.enter_context(fault(self.model_runner.drafter, *args))
-        self.in_graphs = not fault.after_capture
-        if self.in_graphs:
-            self._recapture()
-
-    def repair(self):
-        self.undo_sabotage.close()
-        if self.in_graphs:
-            self._recapture()
-
     def collectives_in_draft_graphs(self):
         log = []
         with recording_collectives(log):
             self._recapture()
         return log
-
-    def _recapture(self):
-        drafter = self.model_runner.drafter
-        old, drafter._graphs = drafter._graphs, {}
-        for shape in old:
-            drafter.dummy_run(shape.rows, shape.reqs, CUDAGraphMode.FULL)

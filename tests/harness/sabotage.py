@@ -1,9 +1,11 @@
 """Faults to put into a running drafter. Each returns a context manager that holds the fault."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from unittest.mock import patch
 
 import torch
+from vllm.config import CUDAGraphMode
 
 from ascend_spec.core.buffers import DraftBuffers
 from ascend_spec.hosts.v1 import fixes
@@ -139,3 +141,59 @@ def poison_stale_slots(drafter, scripts, sentinels=True):
             spoil(request)
 
     return patch.object(batch, "update_req_spec_token_ids", spoil_and_declare)
+
+
+def _after_fill_in_graphs(drafter, spoil):
+    loop, fill_metadata = drafter.loop, drafter.loop.fill_metadata
+
+    def fill_then_spoil(shape):
+        fill_metadata(shape)
+        if torch.npu.is_current_stream_capturing():
+            spoil(loop.buffers, shape)
+
+    return patch.object(loop, "fill_metadata", fill_then_spoil)
+
+
+@_fault(after_capture=False)
+def rewrite_block_table(drafter, position):
+    """The next position reorders the rows of this one's table, before this one has run."""
+
+    def spoil(buffers, shape):
+        table = buffers.block_tables[position, : shape.reqs]
+        table.copy_(table.flip(0))
+
+    return _after_fill_in_graphs(drafter, spoil)
+
+
+@_fault(after_capture=False)
+def stale_padding(drafter, position):
+    """Padding rows keep a slot from an earlier step."""
+
+    def spoil(buffers, shape):
+        slots = buffers.slots[position, : shape.reqs]
+        slots.masked_fill_(slots < 0, 5)
+
+    return _after_fill_in_graphs(drafter, spoil)
+
+
+class Saboteur:
+    """For a worker extension."""
+
+    def sabotage(self, name, *args):
+        self.undo_sabotage = ExitStack()
+        fault = globals()[name]
+        self.undo_sabotage.enter_context(fault(self.model_runner.drafter, *args))
+        self.in_graphs = not fault.after_capture
+        if self.in_graphs:
+            self._recapture()
+
+    def repair(self):
+        self.undo_sabotage.close()
+        if self.in_graphs:
+            self._recapture()
+
+    def _recapture(self):
+        drafter = self.model_runner.drafter
+        old, drafter._graphs = drafter._graphs, {}
+        for shape in old:
+            drafter.dummy_run(shape.rows, shape.reqs, CUDAGraphMode.FULL)

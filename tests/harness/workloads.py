@@ -44,7 +44,7 @@ def tails_beside_a_decode(setup):
     window, sizes = setup.k + 1, range(setup.k, setup.k + 3)
     lengths = [*sizes, *(TOKEN_BUDGET - window + size for size in sizes)]
     joining = [Request(prompt(n), 1, arrives_at=1 + 2 * i) for i, n in enumerate(lengths)]
-    return [Request(prompt(5), 14 * min(window, 4)), *joining]
+    return [Request(prompt(5), 14 * min(window, 4), longest_chunk=TOKEN_BUDGET - window), *joining]
 
 
 def full_batches(setup):
@@ -79,8 +79,8 @@ def preemption(setup):
 
 
 def chunk_to_a_block_edge(setup):
-    """A whole prompt uses up the token budget, and ends where its block does."""
-    return [Request(prompt(TOKEN_BUDGET), 4)]
+    """Two prompts end where their blocks do, with no room in their chunks for padding."""
+    return [Request(prompt(BLOCK, i), 4, longest_chunk=BLOCK) for i in range(2)]
 
 
 def padded_past_the_limit(setup):

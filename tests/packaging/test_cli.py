@@ -1,6 +1,7 @@
 """The `ascend-spec` command."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +40,7 @@ def test_a_real_torch_npu_is_hidden_only_when_asked(tmp_path):
     [
         (["emulate"], "no command given"),
         (["emulate", "--", "no-such-program"], "cannot run 'no-such-program'"),
+        (["doctor", "--device", "npu"], "no real torch_npu"),
         (["emulate", "--memory-gib", "0", "--", "true"], "0 is not a positive size"),
     ],
 )
@@ -46,6 +48,13 @@ def test_bad_usage_exits_with_2(arguments, message):
     result = run(*arguments)
     assert result.returncode == 2
     assert message in result.stderr
+
+
+def test_help_imports_nothing_slow():
+    command = [sys.executable, "-X", "importtime", "-m", "ascend_spec", "bench", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--batches" in result.stdout
+    assert not re.findall(r"\| +(torch|numpy|vllm)$", result.stderr, re.MULTILINE)
 
 
 def test_requirements_pin_the_host():

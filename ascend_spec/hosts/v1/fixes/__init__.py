@@ -46,7 +46,7 @@ def apply_to_scheduler(scheduler: Any) -> None:
 
 
 def _runner_fixes(runner: Any) -> Iterator[ModuleType]:
-    yield from (penalty_drafts, penalty_rows, prompt_as_decode, stale_results, unmasked_drafts)
+    yield from (penalty_drafts, penalty_rows, prompt_as_decode, unmasked_drafts)
     if runner.speculative_config.rejection_sample_method == "synthetic":
         yield synthetic_acceptance
     if runner.use_cp:

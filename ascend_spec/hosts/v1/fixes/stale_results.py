@@ -1,7 +1,7 @@
 """Resetting the prefix cache preempts all requests, and resumes them with a step still in flight.
 
 The scheduler throws away one result for each token of that step, and not one in all. It also takes
-that step's rejections off the resumed request. The worker feeds it the token that was thrown away.
+that step's rejections off the resumed request.
 """
 
 from collections.abc import Callable
@@ -20,13 +20,3 @@ def apply_to_scheduler(scheduler: Any) -> None:
         return stock(step, results)
 
     around(scheduler, "update_from_output", discard_once)
-
-
-def apply_to_runner(runner: Any) -> None:
-    def forget_resumed(stock: Callable[[Any], Any], step: Any) -> Any:
-        if previous := runner.input_batch.prev_req_id_to_index:
-            for name in step.scheduled_cached_reqs.resumed_req_ids:
-                previous.pop(name, None)
-        return stock(step)
-
-    around(runner, "_update_states", forget_resumed)

@@ -1,4 +1,4 @@
-"""Under async scheduling, the worker can hold drafts that the scheduler has dropped or never saw.
+"""Under async scheduling, the worker still holds the drafts that the scheduler has dropped.
 
 The rows after such a draft have no grammar mask, or one for another state. So the masks now say
 how many drafts they cover, and the worker rejects the rest.

@@ -75,6 +75,7 @@ class Tracer:
     def start_tracing(self) -> None:
         self._trace, self._steps_traced = Trace(), 0
         self._unread: list[RecordedStep] = []
+        vars(self.model_runner).pop("propose_draft_token_ids", None)
         around(self.model_runner, "propose_draft_token_ids", self._traced_propose)
 
     def _traced_propose(

@@ -1,0 +1,32 @@
+"""`ascend-spec bench`. Its counts are the same in every run, and so are held here."""
+
+import pytest
+
+from tests.tools.conftest import small_engine
+
+pytestmark = [pytest.mark.emulated, pytest.mark.xdist_group("tools")]
+
+
+def test_the_counts_of_a_decode_step_beside_the_stock_drafters(tool, pair, tmp_path):
+    sweep = ("-k", 3, "--batches", "1,4", "--contexts", 150, "--tokens", 8, "--repeats", 2)
+    code, result = tool(
+        "bench", *small_engine(*pair), *sweep, "--plot", tmp_path / "p.svg", "--json"
+    )
+    assert (code, result["device"]) == (0, "emulated")
+    for case in result["cases"]:
+        batch, ours, stock = case["batch"], case["ours"], case["stock"]
+        assert ours["step"] == {
+            "eager_ops": 6,
+            "allocations": 1,  # the runner's, as it joins the target's three states
+            "uploads": 1,
+            "waits": 0,
+            "attention_updates": 3,
+            "draft_rows": batch * 4 + 2 * batch,
+            "collectives": 0,
+        }
+        assert stock["step"]["draft_rows"] == 3 * batch * 4
+        assert stock["step"]["eager_ops"] > 80
+        assert ours["same_text_as_plain"] == stock["same_text_as_plain"] == 1
+        assert ours["acceptance_length"] > 1
+    assert '"cudagraph_capture_sizes": [4, 8, 16]' in result["recommended_flags"]
+    assert "K=3 B=4 context=150" in (tmp_path / "p.svg").read_text()

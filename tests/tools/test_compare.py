@@ -1,0 +1,119 @@
+"""`ascend-spec compare` passes a sound engine, and names the place of each classic fault."""
+
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+from ascend_spec.runs import Completion, DraftRow, Launch, Prompt, Trace
+from ascend_spec.tools import compare, engines
+from ascend_spec.tools.divergence import Comparison, Side
+from ascend_spec.tools.report import render_report
+from tests.harness.workloads import prompt
+from tests.tools.conftest import small_engine
+from tests.tools.drafts import as_speculators, load, save
+
+pytestmark = pytest.mark.xdist_group("tools")
+
+SIZE = ("--limit", 3, "--max-tokens", 12, "--max-num-seqs", 4)
+
+
+@pytest.mark.emulated
+def test_each_classic_fault_is_named(pair):
+    flags = tuple(map(str, [*small_engine(*pair)[4:], "--max-num-seqs", 4]))
+    launch = Launch(*map(str, pair), flags=flags, observer="tests.tools.faulty_tracer.FaultyTracer")
+    prompts = [prompt(length) for length in (9, 20, 31)]
+    with engines.started(replace(launch, eager=True)) as engine:
+        eager = compare.record(engine, "eager", prompts, max_tokens=8)
+
+    def first_difference(engine, *fault):
+        engine.call("ask_workers", "sabotage", *fault)
+        graph = compare.record(engine, "graph", prompts, max_tokens=8)
+        engine.call("ask_workers", "repair")
+        first = Comparison(prompts, graph, eager, "float32").agreement().differences[0]
+        assert (first.step, first.near_tie) == (1, False)
+        return first.request, first.position, first.field, first.theirs
+
+    with engines.started(launch) as engine:
+        clean = Comparison(prompts, compare.record(engine, "graph", prompts, 8), eager, "float32")
+        assert clean.agreement().differences == []
+        assert clean.agreement().equal_drafts > 20
+        assert first_difference(engine, "rewrite_block_table", 1) == (0, 1, "block_table[0]", 0)
+        assert first_difference(engine, "rebind", "seq_lens") == (0, 0, "seq_lens", 13)
+        assert first_difference(engine, "stale_padding", 2) == (None, 2, "slots[3]", -1)
+
+
+def test_graph_against_eager_with_a_report(tool, pair, tmp_path):
+    hostile = "<script>alert(1)</script> & 你好"
+    (tmp_path / "p.jsonl").write_text(
+        "\n".join(json.dumps({"prompt": hostile * n}) for n in (1, 2, 3))
+    )
+    files = ("--prompts", tmp_path / "p.jsonl", "--report", tmp_path / "r.html")
+    code, text = tool("compare", *small_engine(*pair), *SIZE, *files)
+    assert code == 0
+    assert "Device: " in text
+    assert text.endswith("No fault.\n")
+    page = (tmp_path / "r.html").read_text()
+    assert "&lt;script&gt;alert(1)&lt;/script&gt; &amp; 你好" in page
+    assert "<script" not in page
+    assert page.count("<svg") == 2
+
+
+def test_keys_that_the_host_drops_are_honoured_as_in_the_reference(tool, pair, tmp_path):
+    keys = dict.fromkeys(("norm_output", "fc_norm", "norm_before_residual"), True)
+    config, weights = as_speculators(*load(pair[1]), **keys)
+    weights |= {f"fc_norm.{index}.weight": torch.full((128,), 1.0 + index) for index in range(3)}
+    arguments = small_engine(pair[0], save(tmp_path / "draft", config, weights))
+    code, result = tool("compare", *arguments, *SIZE, "--against", "reference", "--json")
+    assert (code, result["first_fault"]) == (0, None)
+    assert result["compared_drafts"] > 50
+    assert result["graph_replays"] > 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--no-such-flag"], "unrecognized arguments: --no-such-flag"),
+        (["--enforce-eager"], "These flags rule out a draft graph"),
+        (["--speculative-config", '{"num_speculative_tokens": 2}'], "with -k"),
+        (["-k", 16], "the limit is 15"),
+        (["--report", "absent/r.html"], "its folder is missing"),
+    ],
+)
+def test_it_says_why_it_cannot_run(tool, pair, flags, message):
+    code, text = tool("compare", *small_engine(*pair), *flags)
+    assert code == 2
+    assert message in text
+
+
+def side(name, token, margin):
+    row = DraftRow(4, 0, 0, 2, 1, 4, [7, token], [3.0, margin], [{}, {}])
+    return Side(name, [Completion([1, 2, 3], "", [9, 9, 9], [(3, 1)])], Trace([row]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "margin", "near_tie"),
+    [("bfloat16", 0.25, True), ("bfloat16", 2.0, False), ("float32", 0.25, False)],
+)
+def test_the_margin_tells_a_near_tie_from_a_fault(dtype, margin, near_tie):
+    sides = [side("ours", 8, 0.0), side("eager", 9, margin)]
+    (found,) = Comparison([[5, 6]], *sides, dtype).agreement().differences
+    assert found.near_tie == near_tie
+    sentence = found.describe("eager")
+    assert sentence.startswith(
+        "step 4, request 0, draft position 1, rank 0: the draft is 8, against 9"
+    )
+    assert sentence in render_report("", {}, [sentence], [Prompt([], "")], sides, positions=2)
+
+
+def test_an_output_that_differs_is_a_fault_and_ends_the_comparison_of_drafts():
+    ours, theirs = side("ours", 8, 5.0), side("plain", 9, 5.0)
+    theirs.completions[0].tokens[1] = 4
+    (found,) = Comparison([[5, 6]], ours, theirs, "bfloat16").agreement().differences
+    assert (found.field, found.ours, found.theirs, found.near_tie) == (
+        "output token 1",
+        2,
+        4,
+        False,
+    )

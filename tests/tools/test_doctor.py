@@ -1,0 +1,27 @@
+"""`ascend-spec doctor`, and the assumptions that it tests."""
+
+import json
+
+import pytest
+import torch
+
+from ascend_spec.tools import doctor
+from ascend_spec.tools.assumptions import ASSUMPTIONS
+
+
+@pytest.mark.parametrize("name", ASSUMPTIONS)
+def test_an_assumption_holds(name):
+    torch.manual_seed(0)
+    ASSUMPTIONS[name]()
+
+
+def test_a_failed_self_test_is_in_the_file_and_the_exit_code(tool, tmp_path, monkeypatch):
+    commands = [("sound", "", ["-c", "pass"]), ("crashes", "", ["-c", "raise OSError('507011')"])]
+    monkeypatch.setattr(doctor, "_commands", lambda scratch: commands)
+    code, text = tool("doctor", "--self-test", "--output", tmp_path / "report.json")
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert code == 1
+    assert "libascend_spec_ops.so" in text
+    assert report["facts"]["host"] == "supported"
+    assert [test["holds"] for test in report["self_test"]] == [True, False]
+    assert "507011" in report["self_test"][1]["output"]
