@@ -230,8 +230,8 @@ def _keys(pair: Pair) -> Iterator[Finding]:
 def _embedding(pair: Pair) -> Iterator[Finding]:
     own, theirs = pair.tensors.get("embed_tokens.weight"), pair.target_embedding
     if own and theirs and own.shape == theirs.shape:
-        rows = (stored.read(slice(256)).float() for stored in (own, theirs))
-        if torch.cosine_similarity(*rows).mean() < 0.2:
+        rows, their_rows = (stored.read(slice(256)).float() for stored in (own, theirs))
+        if torch.cosine_similarity(rows, their_rows).mean() < 0.2:
             yield Finding(
                 "warning",
                 "embedding",

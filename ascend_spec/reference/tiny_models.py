@@ -59,7 +59,7 @@ def _save_target(folder: Path, family: str, kv_heads: int, max_positions: int) -
     model = AutoModelForCausalLM.from_config(config).requires_grad_(False)
     for name, weight in model.named_parameters():
         if weight.ndim == 2:
-            weight.copy_(_random(*weight.shape, gain=1.7 if "down" in name else 1.2))
+            weight.copy_(_random(len(weight), weight.shape[1], gain=1.7 if "down" in name else 1.2))
         else:
             weight.add_(0.1 * torch.randn_like(weight))
     embedding = model.model.embed_tokens.weight.normal_()

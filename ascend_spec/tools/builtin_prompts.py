@@ -1,4 +1,4 @@
-"""The default prompts: 16 tasks on each of 32 subjects. They are model-written.
+"""The default prompts: 16 tasks on each of 64 subjects. They are model-written.
 
 Baselines hold a digest of them, so they must never change.
 """
@@ -30,6 +30,14 @@ _SUBJECTS = [
     *("town planning", "sign language", "canal navigation", "film editing"),
     *("wind power", "fossil hunting", "air traffic control", "carpet weaving"),
     *("data compression", "flood defence", "fruit grafting", "speech therapy"),
+    *("pottery", "street lighting", "sheep farming", "museum conservation"),
+    *("parcel delivery", "sailing", "typography", "volcano monitoring"),
+    *("first aid", "tea growing", "tunnel boring", "puppet theatre"),
+    *("paper recycling", "marathon training", "piano tuning", "land surveying"),
+    *("coral restoration", "shoemaking", "password security", "bread baking"),
+    *("guide dog training", "solar heating", "court interpreting", "bicycle repair"),
+    *("opinion polling", "seed banking", "stone carving", "satellite navigation"),
+    *("public libraries", "salt mining", "chess coaching", "home insulation"),
 ]
 
 

@@ -22,8 +22,8 @@ def _target(folder: Path, context: int | None) -> Target:
             raise CouldNotRun(f"{folder / 'config.json'}: {key} is {value!r}, not an integer.")
         return value
 
-    sizes = map(size, ("hidden_size", "vocab_size", "num_hidden_layers"))
-    return Target(*sizes, context=context or size("max_position_embeddings"))  # type: ignore[misc]
+    context = context or size("max_position_embeddings")
+    return Target(size("hidden_size"), size("vocab_size"), size("num_hidden_layers"), context)
 
 
 def _embedding(folder: Path) -> Stored | None:

@@ -72,7 +72,8 @@ def _run_test(arguments: list[str]) -> tuple[bool, str]:
         try:
             output, _ = process.communicate(timeout=_TIMEOUT_S)
         except subprocess.TimeoutExpired:
-            for own in [*psutil.Process(process.pid).children(recursive=True), process]:
+            parent = psutil.Process(process.pid)
+            for own in [*parent.children(recursive=True), parent]:
                 own.kill()
             return False, f"It did not end within {_TIMEOUT_S} s."
     return process.returncode == 0, output[-8000:]
@@ -95,8 +96,8 @@ def run(args: Namespace) -> Outcome:
         check_writable(output)
     facts = {"python": f"{platform.python_version()} on {platform.system()} {platform.machine()}"}
     facts |= {package: _version(package) for package in _PACKAGES}
-    probes = {"host": _host, "cards": _cards, "kernels": ops.load}
-    sound = all([_probe(facts, name, find) for name, find in probes.items()])  # noqa: C419
+    sound = _probe(facts, "host", _host) & _probe(facts, "cards", _cards)
+    sound &= _probe(facts, "kernels", ops.load)
     drafts = [
         f"{method}: {', '.join(names)}" for method, names in support.DRAFT_ARCHITECTURES.items()
     ]

@@ -151,8 +151,8 @@ class FillMetadata {
     const int32_t keys = SeqLen(position, index) > 0 ? SeqLen(position, index) - skipped : bound;
     visibleKeys_.Put(first + index, LocalLength(keys));
     // Of VerifyRows() causal rows over `bound` keys, the one that sees `keys` of them.
-    exactRows_.Put(position * args_.maxReqs + index,
-                   (index + 1) * VerifyRows() - 1 - (bound - keys));
+    const int32_t copy = Larger(VerifyRows() - 1 - Larger(bound - keys, 0), 0);
+    exactRows_.Put(position * args_.maxReqs + index, index * VerifyRows() + copy);
   }
 
   // Copies only the blocks that attention may read. An idle row reads block 0, which is no one's.

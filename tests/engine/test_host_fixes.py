@@ -53,7 +53,7 @@ FAULTS = {
         exactly(workloads.tails_beside_a_decode),
         WRONG_TEXT,
     ),
-    "placeholder_drafts": (DECODE_NODE, hand_over.local_prefix_hit, WRONG_TEXT),
+    "placeholder_drafts": (DECODE_NODE, hand_over.local_prefix_hit, "out of bounds"),
     "lookahead_blocks": (DECODE_NODE, exactly(workloads.chunk_to_a_block_edge), "logits differ"),
     "grammar_switch": (EAGER, lossless.reasoning, NOT_PLAIN),
     "grammar_end": (EAGER, lossless.ignored_end, NOT_PLAIN),

@@ -29,11 +29,11 @@ def test_the_gate_from_baseline_to_failure(tool, pair, tmp_path, monkeypatch):
 
     config, weights = load(pair[1])
     noise = torch.randn(240, 128, generator=torch.Generator().manual_seed(0))
-    weights["lm_head.weight"] += 0.2 * noise
+    weights["lm_head.weight"] += noise
     monkeypatch.setattr(engines, "graph_replays", lambda engine: 0)
     code, result = accept(save(tmp_path / "worse", config, weights), "--json")
     assert code == 1
-    assert result["positions"][0]["has_fallen"]
+    assert result["positions"][0]["has_fallen"], result
     assert "no step replayed a draft graph" in result["failures"][-1]
 
     code, text = accept(pair[1], "--update", "--max-model-len", 40)

@@ -3,11 +3,15 @@
 import pytest
 
 from tests.tools.conftest import small_engine
+from tests.tools.drafts import load, save
 
 pytestmark = [pytest.mark.emulated, pytest.mark.xdist_group("tools")]
 
 
 def test_the_counts_of_a_decode_step_beside_the_stock_drafters(tool, pair, tmp_path):
+    config, weights = load(pair[1])
+    config["max_position_embeddings"] = 384  # or stock runs off the end of its rotary table
+    pair = (pair[0], save(tmp_path / "draft", config, weights))
     sweep = ("-k", 3, "--batches", "1,4", "--contexts", 150, "--tokens", 8, "--repeats", 2)
     code, result = tool(
         "bench", *small_engine(*pair), *sweep, "--plot", tmp_path / "p.svg", "--json"

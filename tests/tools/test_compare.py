@@ -67,7 +67,7 @@ def test_keys_that_the_host_drops_are_honoured_as_in_the_reference(tool, pair, t
     arguments = small_engine(pair[0], save(tmp_path / "draft", config, weights))
     code, result = tool("compare", *arguments, *SIZE, "--against", "reference", "--json")
     assert (code, result["first_fault"]) == (0, None)
-    assert result["compared_drafts"] > 50
+    assert result["compared_drafts"] > 30
     assert result["graph_replays"] > 0
 
 

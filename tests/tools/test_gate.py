@@ -5,7 +5,7 @@ import pytest
 
 from ascend_spec.tools import gate
 
-PROMPTS, TOKENS, TRIALS = 512, 128, 1000
+PROMPTS, TOKENS, TRIALS = 1024, 128, 1000
 CHANCES = np.array([0.48, 0.45, 0.45])  # that a position is accepted, if the one before it was
 
 
@@ -15,7 +15,7 @@ def simulate(rng, of_prompt, last_position=1.0):
     chances = odds / (1 + odds)
     counts = [(TOKENS / (1 + chances.cumprod(axis=1).sum(axis=1))).astype(int)]
     for chance in (chances * [1, 1, last_position]).T:
-        counts.append(rng.binomial(counts[-1], chance))
+        counts.append(rng.binomial(counts[-1], chance.clip(max=1)))
     return np.stack(counts, axis=1).reshape(gate.GROUPS, -1, 4).sum(axis=1)
 
 
@@ -47,10 +47,7 @@ def test_a_gain_is_no_alarm():
 
 
 def test_the_default_size_is_enough_and_the_size_that_it_asks_for_is_too():
-    assert (
-        np.median([gate.prompts_needed(b, PROMPTS, 0.2) for *_, b in baselines(PROMPTS, 50)])
-        < PROMPTS
-    )
+    assert max(gate.prompts_needed(b, PROMPTS, 0.2) for *_, b in baselines(PROMPTS, 50)) < PROMPTS
     needed = np.median([gate.prompts_needed(b, 64, 0.2) for *_, b in baselines(64, 50)])
     assert alarm_rate(0.8, prompts=64) < 0.5
     assert alarm_rate(0.8, prompts=int(np.ceil(needed / gate.GROUPS)) * gate.GROUPS) >= 0.95

@@ -71,5 +71,5 @@ def test_a_bad_file_names_the_place_and_the_cause(tmp_path, monkeypatch, name, c
 
 def test_the_built_in_prompts_are_those_of_stored_baselines():
     found = load_prompts(None, None)
-    assert len({prompt.bare_text for prompt in found}) == 512
-    assert Work.of("any", 3, 128, found).prompts_sha256.startswith("b1ec259256d4ab68")
+    assert len({prompt.bare_text for prompt in found}) == 1024
+    assert Work.of("any", 3, 128, found).prompts_sha256.startswith("0c11c94cd261b51b")
