@@ -6,7 +6,7 @@ REQUIREMENTS := ascend_spec/emulator/requirements.txt
 HAS_NPU := $(shell $(PYTHON) -I -c "from importlib.util import find_spec as f; print(f('torch_npu') and 'yes' or '')")
 RUN := $(if $(HAS_NPU),$(BIN)/python,$(BIN)/ascend-spec emulate -- python)
 
-.PHONY: setup demo test soak lint
+.PHONY: setup demo test test-slow lint
 
 setup: .venv/installed
 
@@ -27,8 +27,8 @@ demo: setup
 test: setup
 	$(RUN) -m pytest $(if $(HAS_NPU),,-n 2) $(ARGS)
 
-soak: setup
-	SOAK_REQUESTS=500 $(RUN) -m pytest -s tests/engine/test_soak.py
+test-slow: setup
+	$(RUN) -m pytest -m slow $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -18,11 +18,12 @@ _CPU, _META = torch.device("cpu"), torch.device("meta")
 _INDEXING = {"aten::index", "aten::_index_put_impl_"}
 # The host must know the result, or its shape, so these wait for the device.
 _DATA_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_MOST_KNOWN_SHAPES = 20_000
 _OFFSET_PER_RANDOM_OP = 4  # the runner rewinds a generator by this to undo one draw
 
 
 def is_npu(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.device.type == "npu"
+    return isinstance(value, Tensor) and not value.is_cpu and not value.is_meta
 
 
 def map_arguments(
@@ -72,6 +73,34 @@ def _to_meta(value: Any) -> Any:
     if isinstance(value, torch.Generator):
         return None
     return _META if isinstance(value, torch.device) else value
+
+
+def _describe(value: Any) -> Any:
+    """All that the shape of an op's result can depend on, as a key."""
+    if isinstance(value, Tensor):
+        return (
+            value.shape,
+            value.stride(),
+            value.dtype,
+            value.is_cpu and device.is_wrapped_number(value),
+        )
+    if isinstance(value, list | tuple):
+        return tuple(map(_describe, value))
+    return None if isinstance(value, torch.Generator) else (type(value), value)
+
+
+_known_shapes: dict[Any, tuple[Any, dict[str, Any]]] = {}
+
+
+def _infer_shapes(op: Op, args: list, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The op's result and its keyword arguments, as meta tensors. Many Meta kernels are slow."""
+    key = (op, _describe(args), _describe(list(kwargs.items())), torch.get_default_dtype())
+    if key not in _known_shapes:
+        if len(_known_shapes) > _MOST_KNOWN_SHAPES:
+            _known_shapes.clear()
+        meta_args, meta_kwargs = map_arguments(_to_meta, args, kwargs)
+        _known_shapes[key] = op(*meta_args, **meta_kwargs), meta_kwargs
+    return _known_shapes[key]
 
 
 def _allocate_like(value: Any) -> Any:
@@ -141,8 +170,7 @@ def run_op(op: Op, kernel: Callable[..., Any], args: Any, kwargs: dict[str, Any]
     unsized = [name for name in signature.outs if kwargs[name].numel() == 0]
     results = None
     if signature.allocates or unsized:
-        meta_args, meta_kwargs = map_arguments(_to_meta, args, kwargs)
-        shapes = op(*meta_args, **meta_kwargs)
+        shapes, meta_kwargs = _infer_shapes(op, args, kwargs)
         results = _allocate_like(shapes) if signature.allocates else None
         for name in unsized:
             kwargs[name].resize_(meta_kwargs[name].shape)

@@ -91,9 +91,20 @@ def _stand_in_for_torchvision(module: ModuleType) -> None:
         add_module("torchvision.transforms.v2.functional")
 
 
+def _sleep_while_waiting(module: ModuleType) -> None:
+    """vLLM's processes spin as they wait for each other, on the cores that the cards need."""
+
+    def init(wrapped: Callable[..., None], _: Any, args: Any, kwargs: Any) -> None:
+        wrapped(*args, **kwargs | {"busy_loop_s": 0.001})
+
+    wrapt.wrap_function_wrapper(module, "SpinCondition.__init__", init)
+
+
 def register() -> None:
     sys.modules.setdefault("triton", None)  # type: ignore[arg-type]  # a CUDA Triton is no use here
     wrapt.register_post_import_hook(_default_to_emulable_features, "vllm_ascend.ascend_config")
     wrapt.register_post_import_hook(_disable_cann_ops, "vllm_ascend.utils")
     wrapt.register_post_import_hook(_replace_triton_kernel, "vllm.v1.worker.block_table")
     wrapt.register_post_import_hook(_stand_in_for_torchvision, "transformers.models.qwen2_vl")
+    queues = "vllm.distributed.device_communicators.shm_broadcast"
+    wrapt.register_post_import_hook(_sleep_while_waiting, queues)

@@ -1,5 +1,7 @@
 """Output equals transformers', and drafts equal the dense reference's, across the matrix."""
 
+from itertools import combinations, product
+
 import pytest
 
 from ascend_spec.reference.tiny_models import HEAD, HEADS, WIDTH
@@ -9,29 +11,51 @@ from tests.harness.engine import TOKEN_BUDGET, Request, Setup, grouped
 ONE_KV_SHARD = [
     Setup(),
     Setup(mode="NONE", asynchronous=False),
-    Setup(k=2, mode="PIECEWISE", family="qwen3"),
-    Setup(k=5, mode="FULL_AND_PIECEWISE", asynchronous=False, family="qwen2", kv_heads=1),
+    Setup(k=2, mode="PIECEWISE", family="qwen3", window=100),
     Setup(k=1, audit=True),
     Setup(k=2, window=40, wait_for_lengths=True),
     Setup(k=15),
-    Setup(method="eagle", mode="FULL_AND_PIECEWISE"),
+    Setup(k=5, method="eagle", mode="FULL_AND_PIECEWISE", asynchronous=False),
     Setup(method="mtp", family="qwen2", kv_heads=1),
     Setup(k=4, mode="FULL_AND_PIECEWISE", dtype="bfloat16"),
     Setup(k=7, dtype="float16", asynchronous=False),
-    Setup(tp=2, window=100),
+    Setup(tp=2),
 ]
 DCP = {"tp": 2, "dcp": 2, "kv_heads": 1}
+EAGER, SYNC, BY_BLOCK = {"mode": "NONE"}, {"asynchronous": False}, {"interleave": 128}
 CONTEXT_PARALLEL = [
     Setup(pcp=2),
-    Setup(pcp=2, k=5, interleave=128, mode="NONE", asynchronous=False),
-    Setup(pcp=3, k=1, interleave=128, asynchronous=False),
-    Setup(pcp=4, k=5, mode="NONE"),
-    Setup(pcp=2, tp=2, interleave=128, window=60, audit=True),
-    Setup(**DCP, asynchronous=False),
+    Setup(pcp=2, k=5, **BY_BLOCK, **EAGER, **SYNC),
+    Setup(pcp=3, k=1, **BY_BLOCK, **SYNC),
+    Setup(pcp=4, k=5, **EAGER),
+    Setup(pcp=2, tp=2, **BY_BLOCK, window=60, audit=True),
+    Setup(**DCP, **SYNC),
 ]
+REST_OF_THE_PAIRS = [
+    Setup(pcp=2, k=1, **EAGER),
+    Setup(pcp=3, **EAGER),
+    Setup(pcp=3, k=5, **BY_BLOCK, wait_for_lengths=True),
+    Setup(pcp=4, **BY_BLOCK, **SYNC),
+    Setup(pcp=4, k=1),
+    Setup(pcp=2, tp=2, k=1, **EAGER, **SYNC),
+    Setup(pcp=2, tp=2, k=5, **SYNC),
+    Setup(**DCP, k=5, **BY_BLOCK),
+    Setup(**DCP, k=1, **BY_BLOCK, **EAGER),
+]
+ENGINES = [grouped(setup) for setup in CONTEXT_PARALLEL + ONE_KV_SHARD]
+ENGINES += [grouped(setup, pytest.mark.slow) for setup in REST_OF_THE_PAIRS]
 
 
-@pytest.fixture(scope="module", params=map(grouped, CONTEXT_PARALLEL + ONE_KV_SHARD))
+def test_context_parallelism_is_covered_pairwise():
+    rows = [
+        ((s.pcp, s.tp, s.dcp), s.interleave, s.mode, s.asynchronous, s.k)
+        for s in CONTEXT_PARALLEL + REST_OF_THE_PAIRS
+    ]
+    for one, other in combinations(zip(*rows, strict=True), 2):
+        assert set(zip(one, other, strict=True)) == set(product(one, other))
+
+
+@pytest.fixture(scope="module", params=ENGINES)
 def bench(request, open_bench):
     with open_bench(request.param) as bench:
         yield bench

@@ -1,7 +1,6 @@
-"""Random traffic against `vllm serve`. `make soak` runs the long version."""
+"""Random traffic against `vllm serve`."""
 
 import json
-import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,6 @@ from tests.harness.engine import Request, Setup
 from tests.harness.lossless import GRAMMARS
 from tests.harness.workloads import prompt
 
-REQUESTS = int(os.environ.get("SOAK_REQUESTS", "60"))
 ROUNDS = 4
 
 
@@ -54,12 +52,14 @@ def memory_in_use(server):
 
 
 @pytest.mark.emulated
-@pytest.mark.timeout(3600)
-def test_every_answer_is_right_and_memory_stays_flat(tiny_pair, plain, tmp_path, monkeypatch):
+@pytest.mark.parametrize("count", [60, pytest.param(600, marks=pytest.mark.slow)])
+def test_every_answer_is_right_and_memory_stays_flat(
+    tiny_pair, plain, tmp_path, monkeypatch, count
+):
     monkeypatch.setenv("VLLM_SERVER_DEV_MODE", "1")  # opens /collective_rpc
     target, draft = tiny_pair(Setup())
     rng, answers, memory = random.Random(0), [], []
-    requests = [random_request(rng) for _ in range(REQUESTS)]
+    requests = [random_request(rng) for _ in range(count)]
     flags = ["--dtype", "float32", "--max-model-len", "384", "--max-num-seqs", "6"]
     flags += [
         "--num-gpu-blocks-override",
@@ -75,7 +75,7 @@ def test_every_answer_is_right_and_memory_stays_flat(tiny_pair, plain, tmp_path,
         serve(tmp_path / "log", flags, str(target), draft) as server,
         ThreadPoolExecutor(10) as pool,
     ):
-        for start in range(0, REQUESTS, REQUESTS // ROUNDS):
+        for start in range(0, count, count // ROUNDS):
             sent = [
                 pool.submit(
                     send,
@@ -85,7 +85,7 @@ def test_every_answer_is_right_and_memory_stays_flat(tiny_pair, plain, tmp_path,
                     rng.expovariate(10),
                     rng.choice([3, 99, 99, 99, 99]),
                 )
-                for request in requests[start : start + REQUESTS // ROUNDS]
+                for request in requests[start : start + count // ROUNDS]
             ]
             answers += [future.result() for future in sent]
             send(server, str(target), Request([1], 8), 0, 99)  # so that the last step is the same

@@ -114,9 +114,9 @@ class Setup:
         }
 
 
-def grouped(setup):
+def grouped(setup, *marks):
     """As a fixture's parameter: all tests of one engine go to one pytest worker."""
-    return pytest.param(setup, id=str(setup), marks=pytest.mark.xdist_group(str(setup)))
+    return pytest.param(setup, id=str(setup), marks=[pytest.mark.xdist_group(str(setup)), *marks])
 
 
 @dataclass
