@@ -13,8 +13,19 @@ os.environ["VLLM_NO_USAGE_STATS"] = "1"
 
 from ascend_spec.reference.by_method import REFERENCES
 from ascend_spec.reference.tiny_models import build_pair
+from tests.harness import workloads
 from tests.harness.compare import assert_exact
 from tests.harness.engine import EMULATED, Engine, Request, Setup
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each rank repeats a step's work, so on three or more, most workloads are slow."""
+    for item in items:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        setup, workload = given.get("bench"), given.get("workload")
+        if workload and setup.pcp * setup.tp > 2 and workload not in workloads.ON_MANY_RANKS:
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):

@@ -70,7 +70,7 @@ def _items(path: Path, text: str) -> Iterator[tuple[str, Any]]:
     lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     suffix, whole = path.suffix.lower(), _parse(text)
     one_a_line = suffix in (".jsonl", ".ndjson") or (len(lines) > 1 and _parse(lines[0][1]))
-    if one_a_line:
+    if one_a_line and (whole is None or len(lines) == 1):
         yield from ((f"line {n}", _load(path, line, n)) for n, line in lines)
     elif lines and (whole is not None or suffix == ".json" or re.match(r'[\[\s]*\{\s*"', text)):
         document = _load(path, text, first_line=1)
@@ -116,11 +116,11 @@ def _message(turn: Any, place: str) -> Message:
     if not isinstance(turn, dict):
         raise CouldNotRun(f"{place}: a message must be an object, not {turn!r:.40}.")
     role, content = turn.get("role", turn.get("from")), turn.get("content", turn.get("value"))
-    if str(role).lower() not in _ROLES:
+    if (known_role := _ROLES.get(str(role).strip().lower())) is None:
         raise CouldNotRun(f"{place}: the role {role!r} is none of {list(_ROLES)}.")
     if isinstance(content, list):
         parts = [part.get("text") if isinstance(part, dict) else part for part in content]
         content = "\n".join(parts) if all(isinstance(part, str) for part in parts) else content  # type: ignore[arg-type]
     if not isinstance(content, str) or re.search("[\ud800-\udfff]", content):
         raise CouldNotRun(f"{place}: a message must be text, not {content!r:.40}.")
-    return {"role": _ROLES[str(role).lower()], "content": content}
+    return {"role": known_role, "content": content}

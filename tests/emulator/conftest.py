@@ -20,6 +20,7 @@ def counted():
         now = torch_npu.emulator_counters()
         changes = {name: now[name] - before[name] for name in now if now[name] != before[name]}
         before.update(now)
+        changes.pop("device_seconds", None)
         return changes
 
     return since

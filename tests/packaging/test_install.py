@@ -72,7 +72,7 @@ def test_the_installed_package_runs_the_main_job(installs, tiny_pair, tmp_path):
     arguments = Setup().arguments(*tiny_pair(Setup()))
     del arguments["worker_extension_cls"]
     job = ["python", "-c", MAIN_JOB, wheel, repr(arguments)]
-    env = os.environ | {"PYTHONPATH": str(wheel), "XDG_CACHE_HOME": str(tmp_path)}
+    env = os.environ | {"PYTHONPATH": str(wheel)}
     env |= {"PYTHONDONTWRITEBYTECODE": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
     command = [wheel / "bin/ascend-spec", "emulate", "--", *job]
     result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)

@@ -27,6 +27,7 @@ def files():
     for name, shape in SHAPES.items():
         items = [shape(text) for text in TEXTS]
         yield f"{name}.json", json.dumps(items, ensure_ascii=False, indent=1)
+        yield f"{name}-array.jsonl", json.dumps(items, indent=1)
         yield f"{name}.jsonl", "\n \n".join(json.dumps(item, ensure_ascii=False) for item in items)
 
 
