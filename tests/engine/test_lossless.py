@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from ascend_spec.reference.tiny_models import VOCAB
-from tests.harness import lossless
+from ascend_spec.reference.tiny_models import END_THINK, VOCAB
+from tests.harness import lossless, workloads
+from tests.harness.compare import offered_ids
 from tests.harness.engine import Request, Setup, grouped
 from tests.harness.workloads import prompt
 
@@ -25,6 +26,36 @@ def test_speculation_changes_nothing(bench, plain, case):
     if case is lossless.grammar_at_the_limit and bench.setup.pcp > 1:
         pytest.skip("the plain engine has another length limit")
     case(bench, plain(bench.setup))
+
+
+def test_a_row_with_no_real_drafts_gains_one_token(bench, plain):
+    """In a reused slot, after a preemption, and after sitting out a step at the length limit."""
+    setup = bench.setup
+    if setup.pcp > 1:
+        pytest.skip("the plain engine has another length limit")
+    at_limit = [Request(prompt(setup.max_len - 6, i), 9, arrives_at=4 * i) for i in range(4)]
+    rows = []
+    for requests in (workloads.preemption(setup), [Request(prompt(5), 60), *at_limit]):
+        outputs = plain(setup).generate(requests).outputs
+        scripts = [r.prompt + output for r, output in zip(requests, outputs, strict=True)]
+        with bench.sabotaged("poison_stale_slots", scripts):
+            run = bench.run_exactly(requests)
+        for step in run.steps:
+            gained = (step["sampled"] >= 0).sum(axis=1)
+            rows += [
+                (n, gained[i]) for i, n in enumerate(step["offered"]) if not offered_ids(step, i)
+            ]
+    assert {gained for _, gained in rows} == {1}
+    assert any(slots for slots, _ in rows) == setup.asynchronous  # those hold sentinels
+
+
+def test_the_one_known_difference_is_that_ids_run_on_past_a_stop_string(bench, plain):
+    sampling = {"structured_outputs": {"regex": "abcdefghij"}, "stop": ["c"]}
+    requests = [Request([END_THINK], sampling=sampling)]
+    letters = [ord(letter) - ord("!") for letter in "abcdefghij"]
+    with bench.sabotaged("script_drafts", [[END_THINK, *letters]]):
+        assert bench.generate(requests).outputs == [letters[:5]]
+    assert plain(bench.setup).generate(requests).outputs == [letters[:3]]
 
 
 def departures(bench, requests=36, length=32):
@@ -57,10 +88,10 @@ def departures(bench, requests=36, length=32):
 Z_LIMIT, KS_LIMIT = 3.3, 1.95  # each is passed by chance once in a thousand seeds
 
 
-@pytest.mark.xdist_group("synthetic")
-def test_at_temperature_1_the_distribution_is_the_targets(open_bench):
-    with open_bench(Setup()) as bench:
-        z, ks = departures(bench)
+def test_at_temperature_1_the_distribution_is_the_targets(bench):
+    if bench.setup != Setup():
+        pytest.skip("one engine is enough")
+    z, ks = departures(bench)
     assert z < Z_LIMIT
     assert ks < KS_LIMIT
 

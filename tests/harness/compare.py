@@ -24,7 +24,7 @@ class Draft:
     accepted: int = 0
 
 
-def _offered_ids(step, row):
+def offered_ids(step, row):
     """Async scheduling offers -1 in place of the drafts of a request that sat out a step."""
     if not step["offered"][row]:
         return []
@@ -42,7 +42,7 @@ def drafts_by_request(run):
                 continue
             index = int(name.split("-")[0])
             sampled = [int(token) for token in step["sampled"][row] if token >= 0]
-            if offered := _offered_ids(step, row):
+            if offered := offered_ids(step, row):
                 assert drafts[index], "a phantom draft was accepted, or at least verified"
                 assert offered == drafts[index][-1].ids[: len(offered)], (
                     "other drafts were verified"
