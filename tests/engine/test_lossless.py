@@ -33,7 +33,7 @@ def test_a_row_with_no_real_drafts_gains_one_token(bench, plain):
     setup = bench.setup
     if setup.pcp > 1:
         pytest.skip("the plain engine has another length limit")
-    at_limit = [Request(prompt(setup.max_len - 6, i), 9, arrives_at=4 * i) for i in range(4)]
+    at_limit = [Request(prompt(setup.max_len - 5, i), 9, arrives_at=4 * i) for i in range(4)]
     rows = []
     for requests in (workloads.preemption(setup), [Request(prompt(5), 60), *at_limit]):
         outputs = plain(setup).generate(requests).outputs
