@@ -25,6 +25,18 @@ class PositionViews:
 
 
 @dataclass(frozen=True)
+class BatchViews:
+    """What the host touches in a step of so many requests, with no padding."""
+
+    plan: Tensor  # [1 + reqs, PLAN_FIELDS]
+    states: Tensor  # [reqs, K + 1, state_width]
+    next_ids: Tensor  # [reqs]
+    valid_counts: Tensor  # [reqs]
+    tokens: Tensor  # [reqs, K]
+    drafts: Tensor  # [reqs, K]
+
+
+@dataclass(frozen=True)
 class DraftBuffers:
     """Each buffer has one writer. Its comment gives its shape, for K positions, and its reader."""
 
@@ -51,6 +63,10 @@ class DraftBuffers:
 
     @cached_property
     def _decode_views(self) -> dict[tuple[int, Shape], PositionViews]:
+        return {}
+
+    @cached_property
+    def _batch_views(self) -> dict[int, BatchViews]:
         return {}
 
     @classmethod
@@ -90,6 +106,19 @@ class DraftBuffers:
     @property
     def num_positions(self) -> int:
         return self.seq_lens.shape[0]
+
+    def for_batch(self, reqs: int) -> BatchViews:
+        """Kept, because making a view costs the host about as much as a launch."""
+        if reqs not in self._batch_views:
+            self._batch_views[reqs] = BatchViews(
+                plan=self.plan[: 1 + reqs],
+                states=self.states.unflatten(0, (-1, self.num_positions + 1))[:reqs],
+                next_ids=self.next_ids[:reqs],
+                valid_counts=self.valid_counts[:reqs],
+                tokens=self.tokens[:, :reqs].T,
+                drafts=self.drafts[:reqs],
+            )
+        return self._batch_views[reqs]
 
     def views(self, position: int, shape: Shape) -> PositionViews:
         """The one way in for dummy runs, capture, replay and eager steps alike."""

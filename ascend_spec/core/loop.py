@@ -49,7 +49,7 @@ class DraftLoop:
         # New pinned memory each step: the last step's copy may not have read its own yet.
         staged = torch.empty((1 + plan.num_reqs, PLAN_FIELDS), dtype=torch.int32, pin_memory=True)
         plan.write_table(staged.numpy())
-        self.buffers.plan[: len(staged)].copy_(staged, non_blocking=True)
+        self.buffers.for_batch(plan.num_reqs).plan.copy_(staged, non_blocking=True)
 
     def accept(self, sampled: Tensor, vocab_size: int) -> None:
         """Takes the sampler's [reqs, 1 or more] tokens for the uploaded plan."""
@@ -64,9 +64,10 @@ class DraftLoop:
 
         Once gathered from all ranks, each request has one copy of its rows a rank.
         """
-        rows, ranks = self.buffers.num_positions + 1, self.layout.pcp_size
-        gathered = target_states[: num_reqs * ranks * rows].view(num_reqs, ranks, rows, -1)
-        self.buffers.states[: num_reqs * rows].view(num_reqs, rows, -1).copy_(gathered[:, 0])
+        own = self.buffers.for_batch(num_reqs).states
+        row, column = target_states.stride()
+        request = row * own.shape[1] * self.layout.pcp_size
+        own.copy_(target_states.as_strided(own.shape, (request, row, column)))
 
     def run(
         self, model: DraftModel, shape: Shape, target_states: Tensor, split_prefill: bool = False
@@ -83,7 +84,8 @@ class DraftLoop:
 
     def publish(self, num_reqs: int) -> Tensor:
         """The drafts, [reqs, K], in memory that a dummy run before the next step leaves alone."""
-        return self.buffers.drafts[:num_reqs].copy_(self.buffers.tokens[:, :num_reqs].T)
+        own = self.buffers.for_batch(num_reqs)
+        return own.drafts.copy_(own.tokens)
 
     def fill_metadata(self, shape: Shape) -> None:
         b, layout = self.buffers, self.layout

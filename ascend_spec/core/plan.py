@@ -1,7 +1,6 @@
 """What the host knows of a step before the sampler's result: the kernels' input."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +8,7 @@ PLAN_FIELDS = 8  # ops/kernels/launch.h has the layout
 FROM_SAMPLER = -1
 
 
-@dataclass(frozen=True)
+@dataclass
 class StepPlan:
     """One entry a request, in batch order."""
 
@@ -29,26 +28,20 @@ class StepPlan:
     def num_reqs(self) -> int:
         return len(self.scheduled)
 
-    @cached_property
-    def lengths(self) -> np.ndarray:
-        return self.computed + self.scheduled
-
-    @cached_property
-    def local_rows(self) -> np.ndarray:
-        """Rows of position 0 on this rank."""
-        return np.where(self.half_rows > 0, 2 * self.half_rows, self.scheduled)
-
-    @property
-    def row_starts(self) -> np.ndarray:
-        return np.cumsum(self.local_rows) - self.local_rows
-
-    def first_blocks(self, position: int) -> np.ndarray:
-        """A prompt chunk's rows reach back before any window, so position 0 has one to verify."""
-        return self.first_block if position else np.where(self.drafts > 0, self.first_block, 0)
+    def __post_init__(self) -> None:
+        self.lengths = self.computed + self.scheduled
+        self.is_split = np.count_nonzero(self.half_rows) > 0
+        # Rows of position 0 on this rank.
+        self.local_rows = self.scheduled
+        if self.is_split:
+            self.local_rows = np.where(self.half_rows > 0, 2 * self.half_rows, self.scheduled)
+        self.row_ends = self.local_rows.cumsum()
+        self.row_starts = self.row_ends - self.local_rows
+        self.num_rows = int(self.row_ends[-1]) if self.num_reqs else 0
 
     def write_table(self, table: np.ndarray) -> None:
         """Fills [1 + num_reqs, PLAN_FIELDS]."""
-        token_starts = np.cumsum(self.scheduled) - self.scheduled
+        token_starts = self.scheduled.cumsum() - self.scheduled
         columns = [self.row_starts, token_starts, self.computed, self.scheduled]
         columns += [self.drafts, self.known_next, self.half_rows, self.first_block]
         table[0] = 0

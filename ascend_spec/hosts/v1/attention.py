@@ -49,8 +49,9 @@ class StepAttention:
 class PagedAttention:
     """Every position reads its keys from the paged cache, a first prompt chunk too."""
 
-    def __init__(self, causal_mask: Tensor, backends: list[Any]) -> None:
-        self._causal_mask = causal_mask
+    def __init__(self, masks: Any, backends: list[Any]) -> None:
+        self._causal_mask = masks.get_splitfuse_attn_mask  # the host keeps one for all
+        self._causal_mask()  # built now, and not during a capture
         for backend in backends:
             around(backend, "forward_impl", _attend_within_bounds)
 
@@ -64,7 +65,7 @@ class PagedAttention:
         rows_each = lengths.num_positions + 1 if repeated else 1
         metadata = AscendMetadata(
             attn_state=AscendAttentionState.ChunkedPrefill,
-            attn_mask=self._causal_mask,
+            attn_mask=self._causal_mask(),
             num_actual_tokens=views.positions.shape[0],
             actual_seq_lengths_q=lengths.query_ends(position, rows_each),
             seq_lens_list=lengths.kv_lengths(position).tolist(),

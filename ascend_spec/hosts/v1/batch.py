@@ -28,10 +28,10 @@ def target_buffers(runner: Any, group: int) -> TargetBuffers:
 def step_plan(runner: Any, window: int | None, span: int) -> StepPlan:
     batch = runner.input_batch
     count = batch.num_reqs
-    local_rows = np.diff(runner.query_start_loc.np[: count + 1])
+    local_rows = runner.query_start_loc.np[1 : count + 1] - runner.query_start_loc.np[:count]
     # By now the runner has corrected these lengths for the last step's rejections.
     computed = runner.optimistic_seq_lens_cpu.numpy()[:count] - local_rows
-    scheduled, half_rows = local_rows, np.zeros_like(local_rows)
+    scheduled, half_rows = local_rows, np.zeros(count, dtype=np.int32)
     if runner.pcp_size > 1:
         scheduled = runner.pcp_manager.query_lens_pcp_full.np[:count].copy()
         first_prefill = runner.pcp_manager.num_decode_reqs
@@ -43,7 +43,7 @@ def step_plan(runner: Any, window: int | None, span: int) -> StepPlan:
         # A token that is still in flight reads as -1, and must not pass for FROM_SAMPLER.
         known_next[index] = max(request.get_token_id(computed[index] + scheduled[index]), 0)
     drafts = np.fromiter(map(len, batch.spec_token_ids), dtype=np.int32, count=count)
-    first_block = np.zeros_like(drafts)
+    first_block = np.zeros(count, dtype=np.int32)
     if window is not None:  # back from the last token that is no draft, to a block's edge
         first_block = np.maximum(computed + scheduled - drafts - window, 0) // span
     return StepPlan(computed, scheduled, drafts, known_next, half_rows, first_block)

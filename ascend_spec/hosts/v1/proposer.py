@@ -79,8 +79,7 @@ class AscendSpecProposer(AscendEagleProposer):
 
     def _choose_attention(self) -> Attention:
         if not self.runner.use_cp:
-            mask = self.attn_mask_builder.get_splitfuse_attn_mask()
-            return PagedAttention(mask, [layer.impl for layer in self._layers])
+            return PagedAttention(self.attn_mask_builder, [layer.impl for layer in self._layers])
         builder = self.draft_attn_groups[0].get_metadata_builder()
         windowed = self.options.draft_window is not None
         return ShardedAttention(self.runner, builder, self.loop, windowed, self._uses_bounds)
@@ -129,8 +128,8 @@ class AscendSpecProposer(AscendEagleProposer):
         self._plan = batch.step_plan(self.runner, self.options.draft_window, self.loop.layout.span)
         self.loop.upload(self._plan)
         self.loop.accept(sampled_token_ids, input_batch.vocab_size)
-        buffers, count = self.loop.buffers, self._plan.num_reqs
-        return buffers.next_ids[:count], buffers.valid_counts[:count]
+        own = self.loop.buffers.for_batch(self._plan.num_reqs)
+        return own.next_ids, own.valid_counts
 
     def prepare_inputs_padded(
         self, common_attn_metadata: Any, *unused: Any
@@ -148,8 +147,8 @@ class AscendSpecProposer(AscendEagleProposer):
         **unused: Any,
     ) -> Tensor:
         plan, states = self._plan, target_hidden_states
-        live = Shape(int(plan.local_rows.sum()), plan.num_reqs)
-        mode, shape = self._dispatch(live, target_model_batch_desc.uniform)
+        live = Shape(plan.num_rows, plan.num_reqs)
+        mode, shape = self._dispatch(live, target_model_batch_desc)
         attention = self._step_attention(plan, shape, common_attn_metadata)
         if mode == CUDAGraphMode.FULL:
             self.loop.stage(states, plan.num_reqs)
@@ -161,11 +160,10 @@ class AscendSpecProposer(AscendEagleProposer):
             self.stats.eager_steps += 1
         return self.loop.publish(plan.num_reqs)
 
-    def _dispatch(self, live: Shape, uniform_decode: bool) -> tuple[CUDAGraphMode, Shape]:
-        if self._graphs and uniform_decode:
-            mode, padded = self.runner.cudagraph_dispatcher.dispatch(live.rows, uniform_decode=True)
-            if mode == CUDAGraphMode.FULL:
-                return mode, Shape(padded.num_tokens, padded.num_reqs)
+    def _dispatch(self, live: Shape, target: Any) -> tuple[CUDAGraphMode, Shape]:
+        """A step that replayed the target's decode graph replays ours of the same size."""
+        if target.uniform and (padded := Shape(target.num_tokens, target.num_reqs)) in self._graphs:
+            return CUDAGraphMode.FULL, padded
         return CUDAGraphMode.PIECEWISE if self._piecewise else CUDAGraphMode.NONE, live
 
     def _step_attention(self, plan: StepPlan, shape: Shape, common: Any = None) -> StepAttention:
@@ -192,8 +190,8 @@ class AscendSpecProposer(AscendEagleProposer):
     ) -> None:
         piecewise = self._piecewise if mode == CUDAGraphMode.PIECEWISE else None
         model = self._method(self.model, attention, piecewise)
-        with self._forward_context(shape, int(plan.local_rows.sum()), mode, is_profile):
-            self.loop.run(model, shape, states, split_prefill=bool(plan.half_rows.any()))
+        with self._forward_context(shape, plan.num_rows, mode, is_profile):
+            self.loop.run(model, shape, states, plan.is_split)
 
     def _read_by_graph(self, attention: StepAttention) -> dict[str, Any]:
         positions = range(self.num_speculative_tokens)

@@ -78,7 +78,7 @@ class RecordedStep:
     def _stray_slots(self, lengths: HostLengths, slots: np.ndarray) -> list[StraySlot]:
         stray = []
         for position in range(lengths.num_positions):
-            live = len(self.requests) if position else int(lengths.plan.local_rows.sum())
+            live = len(self.requests) if position else lengths.plan.num_rows
             for row in range(live, lengths.shape.rows_at(position)):
                 if (slot := int(slots[position, row * self.pcp_size])) >= 0:
                     stray.append(StraySlot(self.number, self.rank, position, row, slot))
