@@ -38,9 +38,11 @@ def main() -> None:
     parser.add_argument("--chats", type=int, default=3, choices=range(1, len(PROMPTS) + 1))
     args = parser.parse_args()
     log = Path(tempfile.mkdtemp(prefix="ascend-spec-demo-"), "server.log")
-    print(f"Device: {torch.get_device_module('npu').get_device_name()}. Server log: {log}")
+    device = torch.get_device_module("npu").get_device_name()
+    print(f"Device: {device}. Server log: {log}")
+    flags = ["--dtype", "float32"] if "Emulated" in device else []  # the fastest on a CPU
     progress = tqdm(bar_format="Starting vllm serve, which takes a few minutes: {elapsed}")
-    with serve(log, on_wait=progress.update) as server:
+    with serve(log, flags, on_wait=progress.update) as server:
         progress.close()
         for prompt in PROMPTS[: args.chats]:
             chat(server, prompt, max_tokens=64)

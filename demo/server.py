@@ -68,13 +68,15 @@ class Server:
         return sum(self.totals("ascend_spec_draft_steps_total", mode=mode))
 
 
-def serve_command(port: int, target: str, draft: Path, flags: Sequence[str]) -> list[str]:
+def serve_command(
+    port: int, target: str, draft: Path, flags: Sequence[str], plugin: bool
+) -> list[str]:
     speculation = {"method": "eagle3", "model": str(draft), "num_speculative_tokens": POSITIONS}
     return [
         *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", target),
         *("--host", "127.0.0.1", "--port", str(port)),
         *("--speculative-config", json.dumps(speculation)),
-        *("--additional-config", json.dumps({"ascend_spec": {"enabled": True}})),
+        *("--additional-config", json.dumps({"ascend_spec": {"enabled": plugin}})),
         # Small, so that it starts quickly on a CPU.
         *("--max-model-len", "512", "--max-num-seqs", "8", "--max-num-batched-tokens", "256"),
         *("--kv-cache-memory-bytes", str(2**28)),
@@ -89,12 +91,13 @@ def serve(
     flags: Sequence[str] = (),
     target: str = TARGET,
     draft: Path = DRAFT,
+    plugin: bool = True,
     on_wait: Callable[[], object] = lambda: None,
 ) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with log.open("wb") as output:
-        command = serve_command(port, target, draft, flags)
+        command = serve_command(port, target, draft, flags, plugin)
         process = subprocess.Popen(
             command, stdout=output, stderr=output, env=os.environ | _ENVIRONMENT
         )

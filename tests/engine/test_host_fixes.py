@@ -6,8 +6,10 @@ The other engine tests run the same cases with the fixes in place.
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 
+from demo.server import serve
 from tests.harness import hand_over, lossless, workloads
 from tests.harness.compare import assert_output_is_the_targets
 from tests.harness.engine import Setup
@@ -16,6 +18,7 @@ pytestmark = pytest.mark.emulated  # on an NPU, a bad index can take the card do
 
 FOLDER = Path(__file__).parents[2] / "ascend_spec/hosts/v1/fixes"
 FIXES = sorted(path.stem for path in FOLDER.glob("*.py") if path.stem not in ("__init__", "seams"))
+FIXES.remove("exit_code")  # it needs a server
 PCP = Setup(pcp=2, mode="NONE", asynchronous=False)
 WRONG_TEXT = "output token .* is not the reference's"
 
@@ -81,3 +84,13 @@ def test_the_stock_stack_repeats_its_first_draft_and_garbles_output(open_bench):
     assert (after_prefill == after_prefill[:, :1]).all()
     with pytest.raises(AssertionError, match=WRONG_TEXT):
         assert_output_is_the_targets(run, bench.reference)
+
+
+@pytest.mark.slow
+def test_the_stock_server_exits_with_0_when_its_engine_dies(tiny_pair, tmp_path):
+    target, draft = tiny_pair(Setup())
+    flags = ["--max-model-len", "128", "--enforce-eager", "--dtype", "float32"]
+    with serve(tmp_path / "log", flags, str(target), draft, plugin=False) as server:
+        children = psutil.Process(server.process.pid).children()
+        next(child for child in children if "EngineCor" in child.name()).kill()
+        assert server.process.wait(timeout=120) == 0

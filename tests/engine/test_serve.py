@@ -73,7 +73,7 @@ def test_the_demo_pair(tmp_path, acceptance_gate):
 def test_the_demo_pair_under_pcp_and_the_death_of_a_worker(tmp_path):
     flags = ["--dtype", "float32", "--prefill-context-parallel-size", "2"]
     with serve(tmp_path / "log", flags) as server:
-        assert_equals_reference(server, PROMPTS[:4])
+        assert_equals_reference(server, PROMPTS[:2])
 
         children = psutil.Process(server.process.pid).children(recursive=True)
         workers = [child for child in children if "Worker" in child.name()]

@@ -93,6 +93,7 @@ def test_every_answer_is_right_and_memory_stays_flat(
         preemptions = server.totals("vllm:num_preemptions_total")[0]
         replays = server.draft_steps("graph")
 
+    assert server.process.wait(timeout=10) == 0  # it was asked to stop
     expected = plain(Setup()).generate(requests)
     for (tokens, reason), output, wanted in zip(
         answers, expected.outputs, expected.finish_reasons, strict=True

@@ -18,6 +18,7 @@ def install() -> None:
     _wrap("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
     _wrap("vllm.v1.core.sched.scheduler", "Scheduler.__init__", _prepare_scheduler)
     _wrap("vllm.entrypoints.serve.instrumentator.metrics", "attach_router", _prepare_server)
+    _wrap("vllm.entrypoints.openai.api_server", "serve_http", _serve)
 
 
 def _wrap(module: str, name: str, wrapper: Callable[..., Any]) -> None:
@@ -75,6 +76,15 @@ def _prepare_server(attach: Callable[[Any], None], _: None, args: Any, kwargs: A
         from ascend_spec.hosts.v1.metrics import extend_metrics
 
         extend_metrics(app)
+
+
+def _serve(serve_http: Callable[..., Any], _: None, args: Any, kwargs: Any) -> Any:
+    state, stock = args[0].state, functools.partial(serve_http, *args, **kwargs)
+    if not _enabled(state.args) or state.engine_client is None:
+        return stock()
+    from ascend_spec.hosts.v1.fixes import exit_code
+
+    return exit_code.serve(stock, state.engine_client)
 
 
 @functools.cache
