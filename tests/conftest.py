@@ -20,12 +20,11 @@ from tests.harness.engine import EMULATED, Engine, Request, Setup
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each rank repeats a step's work, so on three or more, most workloads are slow."""
     for item in items:
-        given = item.callspec.params if hasattr(item, "callspec") else {}
-        setup, workload = given.get("bench"), given.get("workload")
-        if workload and setup.pcp * setup.tp > 2 and workload not in workloads.ON_MANY_RANKS:
-            item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("brief"):
+            workload = item.callspec.params.get("workload")
+            if workload and workload not in workloads.BRIEF:
+                item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):

@@ -42,8 +42,17 @@ REST_OF_THE_PAIRS = [
     Setup(**DCP, k=5, **BY_BLOCK),
     Setup(**DCP, k=1, **BY_BLOCK, **EAGER),
 ]
-ENGINES = [grouped(setup) for setup in CONTEXT_PARALLEL + ONE_KV_SHARD]
-ENGINES += [grouped(setup, pytest.mark.slow) for setup in REST_OF_THE_PAIRS]
+
+
+def engine(setup):
+    """Half precision is slow on a CPU, and each rank repeats a step's work."""
+    is_costly = setup.dtype != Setup.dtype or setup.pcp * setup.tp > 2
+    is_much_like_another = setup in (Setup(tp=2), Setup(k=1, audit=True)) or setup.method == "mtp"
+    marks = [pytest.mark.brief] * (is_costly or is_much_like_another)
+    return grouped(setup, *marks, *[pytest.mark.slow] * (setup in REST_OF_THE_PAIRS))
+
+
+ENGINES = [engine(setup) for setup in CONTEXT_PARALLEL + ONE_KV_SHARD + REST_OF_THE_PAIRS]
 
 
 def test_context_parallelism_is_covered_pairwise():

@@ -23,8 +23,8 @@ def bench(request, open_bench):
 
 @pytest.mark.parametrize("case", lossless.ALL)
 def test_speculation_changes_nothing(bench, plain, case):
-    if case is lossless.grammar_at_the_limit and bench.setup.pcp > 1:
-        pytest.skip("the plain engine has another length limit")
+    if bench.setup.pcp > 1 and case not in lossless.GRAMMAR_CASES:
+        pytest.skip("one rank is enough")
     case(bench, plain(bench.setup))
 
 

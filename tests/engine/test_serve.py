@@ -58,9 +58,10 @@ def assert_equals_reference(server, prompts):
 
 
 @pytest.mark.emulated
-def test_the_demo_pair(tmp_path, acceptance_gate):
+@pytest.mark.parametrize("count", [4, pytest.param(len(PROMPTS), marks=pytest.mark.slow)])
+def test_the_demo_pair(tmp_path, acceptance_gate, count):
     with serve(tmp_path / "log", ["--dtype", "float32"]) as server:
-        assert assert_equals_reference(server, PROMPTS).length >= 1.6
+        assert assert_equals_reference(server, PROMPTS[:count]).length >= 1.6
         # Few prompts, since this is a CPU. With the same answers, far smaller losses show too.
         size = {"limit": 16, "max_tokens": 24, "loss": 1}
         gated = acceptance_gate(

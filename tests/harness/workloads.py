@@ -131,4 +131,4 @@ ALL = [
     json_schema,
     prompt_logprobs,
 ]
-ON_MANY_RANKS = [steady, short_prompts, full_batches, sampled]
+BRIEF = [steady, short_prompts, full_batches, sampled]
