@@ -1,5 +1,6 @@
 """npu_fused_infer_attention_score, and the merge of partial attention results."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,16 +36,18 @@ def _hidden_keys(call: AttentionCall, request: int, rows: int, keys: int) -> Ten
     mask = call.atten_mask
     if mask is None or (call.sparse_mode == 3 and rows == 1):
         return None
+    behind, ahead = (UNLIMITED, 0) if call.sparse_mode == 3 else (call.pre_tokens, call.next_tokens)
     if call.sparse_mode == 0:
         hidden = mask[request % len(mask)].flatten(0, -2)[:rows, :keys] != 0
-        diagonal = 0
-    else:
-        require(mask[0, 1] and not mask[1, 0], "a causal mask has ones above the diagonal")
-        diagonal = keys - rows  # aligned bottom-right
-        hidden = torch.zeros(rows, keys, dtype=torch.bool)
-    behind, ahead = (UNLIMITED, 0) if call.sparse_mode == 3 else (call.pre_tokens, call.next_tokens)
+        return hidden | _outside_band(rows, keys, 0, behind, ahead)
+    require(mask[0, 1] and not mask[1, 0], "a causal mask has ones above the diagonal")
+    return _outside_band(rows, keys, keys - rows, behind, ahead)  # aligned bottom-right
+
+
+@functools.lru_cache(maxsize=16)  # every layer asks for the same ones
+def _outside_band(rows: int, keys: int, diagonal: int, behind: int, ahead: int) -> Tensor:
     offset = torch.arange(keys) - torch.arange(diagonal, diagonal + rows)[:, None]
-    return hidden | (offset > ahead) | (offset < -behind)
+    return (offset > ahead) | (offset < -behind)
 
 
 def _attend(
