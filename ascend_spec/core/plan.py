@@ -30,7 +30,7 @@ class StepPlan:
 
     def __post_init__(self) -> None:
         self.lengths = self.computed + self.scheduled
-        self.is_split = np.count_nonzero(self.half_rows) > 0
+        self.is_split = bool(np.count_nonzero(self.half_rows))
         # Rows of position 0 on this rank.
         self.local_rows = self.scheduled
         if self.is_split:
