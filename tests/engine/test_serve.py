@@ -63,7 +63,7 @@ def test_the_demo_pair(tmp_path, acceptance_gate, count):
     with serve(tmp_path / "log", ["--dtype", "float32"]) as server:
         assert assert_equals_reference(server, PROMPTS[:count]).length >= 1.6
         # Few prompts, since this is a CPU. With the same answers, far smaller losses show too.
-        size = {"limit": 16, "max_tokens": 24, "loss": 1}
+        size = {"limit": 64, "max_tokens": 16, "loss": 1}
         gated = acceptance_gate(
             model=TARGET, url=server.url, baseline=DRAFT / "baseline.json", **size
         )
