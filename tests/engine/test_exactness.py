@@ -8,12 +8,13 @@ from ascend_spec.reference.tiny_models import HEAD, HEADS, WIDTH
 from tests.harness import workloads
 from tests.harness.engine import TOKEN_BUDGET, Request, Setup, grouped
 
+WINDOWED = Setup(k=2, window=40, wait_for_lengths=True)
 ONE_KV_SHARD = [
     Setup(),
     Setup(mode="NONE", asynchronous=False),
     Setup(k=2, mode="PIECEWISE", family="qwen3", window=100),
     Setup(k=1, audit=True),
-    Setup(k=2, window=40, wait_for_lengths=True),
+    WINDOWED,
     Setup(k=15),
     Setup(k=5, method="eagle", mode="FULL_AND_PIECEWISE", asynchronous=False),
     Setup(method="mtp", family="qwen2", kv_heads=1),
@@ -25,13 +26,13 @@ DCP = {"tp": 2, "dcp": 2, "kv_heads": 1}
 EAGER, SYNC, BY_BLOCK = {"mode": "NONE"}, {"asynchronous": False}, {"interleave": 128}
 CONTEXT_PARALLEL = [
     Setup(pcp=2),
-    Setup(pcp=2, k=5, **BY_BLOCK, **EAGER, **SYNC),
+    Setup(pcp=2, k=5, **BY_BLOCK, **EAGER, **SYNC, window=60),
     Setup(pcp=3, k=1, **BY_BLOCK, **SYNC),
-    Setup(pcp=4, k=5, **EAGER),
-    Setup(pcp=2, tp=2, **BY_BLOCK, window=60, audit=True),
     Setup(**DCP, **SYNC),
 ]
 REST_OF_THE_PAIRS = [
+    Setup(pcp=4, k=5, **EAGER),
+    Setup(pcp=2, tp=2, **BY_BLOCK, window=60, audit=True),
     Setup(pcp=2, k=1, **EAGER),
     Setup(pcp=3, **EAGER),
     Setup(pcp=3, k=5, **BY_BLOCK, wait_for_lengths=True),
@@ -45,11 +46,10 @@ REST_OF_THE_PAIRS = [
 
 
 def engine(setup):
-    """Half precision is slow on a CPU, and each rank repeats a step's work."""
-    is_costly = setup.dtype != Setup.dtype or setup.pcp * setup.tp > 2
-    is_much_like_another = setup in (Setup(tp=2), Setup(k=1, audit=True)) or setup.method == "mtp"
-    marks = [pytest.mark.brief] * (is_costly or is_much_like_another)
-    return grouped(setup, *marks, *[pytest.mark.slow] * (setup in REST_OF_THE_PAIRS))
+    """`make test` gives every workload to the engines that differ the most, and a few to others."""
+    in_full = setup in CONTEXT_PARALLEL[:2] or setup in (*ONE_KV_SHARD[:2], WINDOWED)
+    marks = [pytest.mark.brief] * (not in_full) + [pytest.mark.slow] * (setup in REST_OF_THE_PAIRS)
+    return grouped(setup, *marks)
 
 
 ENGINES = [engine(setup) for setup in CONTEXT_PARALLEL + ONE_KV_SHARD + REST_OF_THE_PAIRS]

@@ -12,10 +12,11 @@ from tests.harness.workloads import prompt
 
 pytestmark = pytest.mark.emulated  # equal tokens need float32
 
-SETUPS = [Setup(), Setup(asynchronous=False, grammars="guidance"), Setup(pcp=2, mode="NONE")]
+SETUPS = [grouped(Setup()), grouped(Setup(asynchronous=False, grammars="guidance"))]
+SETUPS.append(grouped(Setup(pcp=2, mode="NONE"), pytest.mark.slow))  # test_hand_over.py has PCP too
 
 
-@pytest.fixture(scope="module", params=map(grouped, SETUPS))
+@pytest.fixture(scope="module", params=SETUPS)
 def bench(request, open_bench):
     with open_bench(request.param) as bench:
         yield bench
