@@ -50,7 +50,7 @@ def _work(prompts: list[list[int]], case: Case, repeat: int) -> list[list[int]]:
 
 
 class _Contender:
-    """One drafter's engine. Stock may crash, which is a result. The others must not."""
+    """One drafter's engine. Without the plugin the host may crash, and that is a result."""
 
     def __init__(self, launch: Launch, prepared: Prepared, results: Results) -> None:
         self._launch, self._prepared, self._results = launch, prepared, results
@@ -73,7 +73,7 @@ class _Contender:
                     own.buffer_bytes = self._engine.call("ask_workers", "buffer_bytes")[0]
                 own.samples.append(self._decode(self._engine, case, repeat, tokens, False))
         except CouldNotRun as error:
-            if self._launch.drafter != "stock":
+            if self._launch.drafter == "ours":
                 raise
             own.failure = str(error).splitlines()[0]
             self.stop()

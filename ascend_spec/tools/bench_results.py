@@ -75,15 +75,20 @@ def _ratio(own: list[float], other: list[float]) -> dict[str, float] | None:
     return _spread(ratios) if ratios else None
 
 
-def _same_text(own: Series, plain: Series) -> float:
-    pairs = [
-        pair
-        for a, b in zip(own.samples, plain.samples, strict=False)
-        for pair in zip(a.completions, b.completions, strict=True)
+def _same_text(own: Series, plain: Series) -> float | None:
+    same = [
+        a.tokens[: len(b.tokens)] == b.tokens[: len(a.tokens)]
+        for ours, theirs in zip(own.samples, plain.samples, strict=False)
+        for a, b in zip(ours.completions, theirs.completions, strict=True)
     ]
-    return sum(a.tokens[: len(b.tokens)] == b.tokens[: len(a.tokens)] for a, b in pairs) / len(
-        pairs
-    )
+    return sum(same) / len(same) if same else None
+
+
+def _verdict(gain: float | None) -> str:
+    if gain is None:
+        return "plain decoding failed"
+    advice = "faster" if gain > 1 else "SLOWER, so leave speculation off"
+    return f"{gain:.2f} times plain decoding: {advice}"
 
 
 @dataclass
@@ -117,14 +122,15 @@ class Results:
             "buffer_mib": own.buffer_bytes / 2**20,
         }
 
-    def _recommended(self) -> tuple[str, float]:
+    def _recommended(self) -> tuple[str, float | None]:
         """Flags for the K and PCP at which ours was fastest overall, and its gain over plain."""
         by_setting: dict[tuple[int, int], list[dict[str, Any]]] = {}
         for case in self.cases:
             by_setting.setdefault((case.k, case.pcp), []).append(self._figures(case, "ours"))
 
         def overall(setting: tuple[int, int], name: str) -> float:
-            return geometric_mean(figures[name]["median"] for figures in by_setting[setting])
+            medians = [figures[name]["median"] for figures in by_setting[setting] if figures[name]]
+            return geometric_mean(medians) if medians else 0
 
         k, pcp = best = max(by_setting, key=lambda setting: overall(setting, "tokens_per_second"))
         batches = {case.batch for case in self.cases}
@@ -132,7 +138,7 @@ class Results:
         sizes = json.dumps({"cudagraph_capture_sizes": [(k + 1) * b for b in sorted(batches)]})
         flags = f"--speculative-config.num_speculative_tokens {k} --compilation-config '{sizes}'"
         flags += f" --prefill-context-parallel-size {pcp}" * (pcp > 1)
-        return flags, overall(best, "speed_over_plain")
+        return flags, overall(best, "speed_over_plain") or None
 
     def data(self) -> dict[str, Any]:
         cases = [
@@ -167,11 +173,7 @@ class Results:
             notes.append(
                 "The counts hold on an NPU. The times are a CPU's, and say nothing of one."
             )
-        verdict = "faster" if gain > 1 else "SLOWER, so leave speculation off"
-        notes += [
-            f"The plot is {plot}",
-            f"Recommended ({gain:.2f} times plain decoding: {verdict}):",
-        ]
+        notes += [f"The plot is {plot}", f"Recommended ({_verdict(gain)}):"]
         overall_headers = ["tokens/s", "ms/token", "over plain", "length", "same text"]
         step_headers = [*_COUNTS.values(), "host ms", "over stock", "buffers, MiB"]
         return "\n\n".join(
@@ -188,7 +190,8 @@ def _overall_cells(own: dict[str, Any]) -> list[str]:
     cells = [_shown(own["tokens_per_second"], 1), f"{own['ms_per_token']:.1f}"]
     if "step" in own:
         cells += [_shown(own["speed_over_plain"], 2), f"{own['acceptance_length']:.2f}"]
-        cells.append(f"{own['same_text_as_plain']:.0%}")
+        same = own["same_text_as_plain"]
+        cells.append("" if same is None else f"{same:.0%}")
     return cells
 
 

@@ -1,7 +1,11 @@
 """`ascend-spec bench`. Its counts are the same in every run, and so are held here."""
 
+from collections import defaultdict
+
 import pytest
 
+from ascend_spec.runs import Completion
+from ascend_spec.tools.bench_results import Case, Results, Sample
 from tests.tools.conftest import small_engine
 from tests.tools.drafts import load, save
 
@@ -34,3 +38,16 @@ def test_the_counts_of_a_decode_step_beside_the_stock_drafters(tool, pair, tmp_p
         assert ours["acceptance_length"] > 1
     assert '"cudagraph_capture_sizes": [4, 8, 16]' in result["recommended_flags"]
     assert "K=3 B=4 context=150" in (tmp_path / "p.svg").read_text()
+
+
+def test_a_crash_of_the_host_without_the_plugin_is_a_result(tmp_path):
+    results, case = Results("emulated"), Case(pcp=2, k=1, batch=1, context=0)
+    results.of(case, "plain").failure = results.of(case, "stock").failure = "index out of range"
+    ours = results.of(case, "ours")
+    ours.samples = [Sample(20.0, [Completion([1, 2], steps=[(5, 1)])], [{"host_ms": 2.0}])]
+    ours.counts = [defaultdict(int)]
+    text = results.text(tmp_path / "p.svg")
+    assert "K=1 B=1 PCP=2, plain: index out of range" in text
+    assert "Recommended (plain decoding failed)" in text
+    assert results.data()["cases"][0]["ours"]["speed_over_plain"] is None
+    assert "K=1 B=1 PCP=2" in results.plot()
