@@ -160,8 +160,10 @@ def host_execution() -> Iterator[None]:
     """Hides the device's own arithmetic from the caller's modes and autograd state."""
     start, so_far = time.perf_counter(), counts.device_seconds
     with torch.inference_mode(), torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-        yield
-    counts.device_seconds = so_far + time.perf_counter() - start  # a nested use counts once
+        try:
+            yield
+        finally:  # work that is blocked halfway has taken time too
+            counts.device_seconds = so_far + time.perf_counter() - start  # nested uses count once
 
 
 def now() -> int:
