@@ -1,8 +1,13 @@
 """Memory, copies, streams and counters."""
 
+import time
+from contextlib import suppress
+
 import pytest
 import torch
 import torch_npu
+
+from ascend_spec.emulator.work import Blocked, host_execution
 
 
 def pinned(*values):
@@ -124,3 +129,11 @@ def test_counters(counted):
     assert counted() == {"allocations": 1, "launches": 1, "device_to_device_copies": 1}
     x.cpu()
     assert counted() == {"launches": 1, "device_to_host_copies": 1, "syncs": 1}
+
+
+def test_work_that_is_blocked_halfway_counts_as_the_devices_time():
+    before = torch_npu.emulator_counters()["device_seconds"]
+    with suppress(Blocked), host_execution():
+        time.sleep(0.01)
+        raise Blocked
+    assert torch_npu.emulator_counters()["device_seconds"] - before >= 0.01
