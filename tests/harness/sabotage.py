@@ -41,10 +41,6 @@ def poison(drafter, name, position, value):
         spoil()
         fill_metadata(shape)
 
-    def fill_then_spoil(shape):
-        fill_metadata(shape)
-        spoil()
-
     def spoil_then_view(buffers, at, shape):
         if at == position + 1:
             spoil()
@@ -52,10 +48,9 @@ def poison(drafter, name, position, value):
 
     if name == "tokens":
         return patch.object(DraftBuffers, "views", spoil_then_view)
-    is_kernel_input = name in ("plan", "seq_lens", "next_ids", "rejected", "states")
-    return patch.object(
-        loop, "fill_metadata", spoil_then_fill if is_kernel_input else fill_then_spoil
-    )
+    if name in ("plan", "seq_lens", "next_ids", "rejected", "states"):  # written before the graph
+        return patch.object(loop, "fill_metadata", spoil_then_fill)
+    return _after_fill_in_graphs(drafter, lambda buffers, shape: spoil())
 
 
 @_fault(after_capture=False)

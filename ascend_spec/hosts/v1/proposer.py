@@ -96,11 +96,11 @@ class AscendSpecProposer(AscendEagleProposer):
         """Profiling, warm-up, capture and idle data-parallel steps: a step with no request."""
         plan, shape = StepPlan.idle(), Shape(num_tokens, min(num_reqs, self.runner.max_num_reqs))
         mode = aclgraph_runtime_mode if self.use_cuda_graph else CUDAGraphMode.NONE
-        decode_shaped = shape.rows == shape.reqs * self.decode_threshold
-        attends = decode_shaped and not is_profile and mode != CUDAGraphMode.PIECEWISE
-        attention = self._step_attention(plan, shape) if attends else None
         self.loop.upload(plan)
         if mode != CUDAGraphMode.FULL:
+            decode_shaped = shape.rows == shape.reqs * self.decode_threshold
+            attends = decode_shaped and not is_profile and mode != CUDAGraphMode.PIECEWISE
+            attention = self._step_attention(plan, shape) if attends else None
             states = self.loop.buffers.states
             states = states.new_zeros(shape.rows, states.shape[1])
             self._run(plan, shape, mode, attention, states, is_profile)
