@@ -9,6 +9,7 @@ import pytest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # engines and their workers share the cores
 os.environ["VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"] = "120"
+os.environ["CI"] = "true"  # torch is stricter with it, and users' acceptance gates run with it
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
 
 from ascend_spec.reference.by_method import REFERENCES

@@ -14,6 +14,9 @@ _DEFAULTS = {
     # vLLM 0.23 cannot save or load compiled graphs under torch 2.13.
     "VLLM_USE_AOT_COMPILE": "0",
     "VLLM_DISABLE_COMPILE_CACHE": "1",
+    # Some of vllm-ascend's ops return their input. Hardware's torch 2.10 allows that; 2.13 warns,
+    # or raises where the variable CI is set.
+    "TORCHINDUCTOR_ERROR_ON_CUSTOM_OP_ALIASING": "0",
     # All emulated cards are in this machine, and their use is no NPU usage to report.
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
