@@ -62,6 +62,7 @@ FAULTS = {
     "grammar_end": (EAGER, lossless.ignored_end, NOT_PLAIN),
     "unmasked_drafts": (EAGER, lossless.reasoning, NOT_PLAIN),
     "penalty_drafts": (EAGER, lossless.sampler_settings, NOT_PLAIN),
+    "minimum_length": (EAGER, lossless.minimum_length, NOT_PLAIN),
     "penalty_rows": (EAGER, lossless.sampler_settings, "Attempting to broadcast"),
     "synthetic_acceptance": (replace(EAGER, forced_length=4), forced_length, "not forced"),
 }

@@ -122,6 +122,37 @@ def sampler_settings(bench, plain):
     assert_same(_run(bench, requests, expected.outputs), expected)
 
 
+def lone_settings(bench, plain):
+    """Alone and with no logprobs, so that nothing else keeps a step off the greedy short cut."""
+    tokens = prompt(12)
+    free = plain.generate([Request(tokens, 12)]).outputs[0]
+    for setting in (
+        {"frequency_penalty": -2.0},
+        {"allowed_token_ids": free[:3]},
+        {"bad_words": [chr(ord("!") + token) for token in free[2:6] if token < THINK]},
+        {"stop_token_ids": [free[2]], "min_tokens": 7},
+    ):
+        requests = [Request(tokens, 12, sampling=setting)]
+        assert_same(_run(bench, requests, [free]), plain.generate(requests))
+
+
+def minimum_length(bench, plain):
+    """A stop token comes just before and just at `min_tokens`, at every place in a window."""
+    tokens = prompt(12)
+    free = plain.generate([Request(tokens, 16)]).outputs[0]
+    places = [at for at in range(1, 12) if free[at] not in free[:at]]
+    assert {at % (bench.setup.k + 1) for at in places} == set(range(bench.setup.k + 1))
+    requests = [
+        Request(tokens, 16, sampling={"stop_token_ids": [free[at]], "min_tokens": at + early})
+        for at in places
+        for early in (0, 1)
+    ]
+    expected = plain.generate(requests)
+    partly_wrong = [(token + (at % 3 == 2)) % THINK for at, token in enumerate(free)]
+    for drafts in (free, partly_wrong):
+        assert_same(_run(bench, requests, [drafts] * len(requests)), expected)
+
+
 def cache_reset(bench, plain):
     """Preempts every request, with a step in flight under async scheduling."""
     requests = [Request(prompt(9 + i), 24) for i in range(3)]
@@ -129,4 +160,5 @@ def cache_reset(bench, plain):
 
 
 GRAMMAR_CASES = [grammars, ignored_end, reasoning]
-ALL = [*GRAMMAR_CASES, grammar_at_the_limit, sampler_settings, cache_reset]
+SAMPLER_CASES = [sampler_settings, lone_settings, minimum_length]
+ALL = [*GRAMMAR_CASES, *SAMPLER_CASES, grammar_at_the_limit, cache_reset]

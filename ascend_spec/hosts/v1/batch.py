@@ -25,7 +25,7 @@ def target_buffers(runner: Any, group: int) -> TargetBuffers:
     return TargetBuffers(ids.gpu, runner.input_batch.block_table[group].get_device_tensor())
 
 
-def step_plan(runner: Any, window: int | None, span: int) -> StepPlan:
+def step_plan(runner: Any, window: int | None = None, span: int = 1) -> StepPlan:
     batch = runner.input_batch
     count = batch.num_reqs
     local_rows = runner.query_start_loc.np[1 : count + 1] - runner.query_start_loc.np[:count]

@@ -15,6 +15,7 @@ from ascend_spec.hosts.v1.fixes import (
     grammar_end,
     grammar_switch,
     lookahead_blocks,
+    minimum_length,
     padding_positions,
     penalty_drafts,
     penalty_rows,
@@ -46,7 +47,7 @@ def apply_to_scheduler(scheduler: Any) -> None:
 
 
 def _runner_fixes(runner: Any) -> Iterator[ModuleType]:
-    yield from (penalty_drafts, penalty_rows, prompt_as_decode, unmasked_drafts)
+    yield from (minimum_length, penalty_drafts, penalty_rows, prompt_as_decode, unmasked_drafts)
     if runner.speculative_config.rejection_sample_method == "synthetic":
         yield synthetic_acceptance
     if runner.use_cp:
