@@ -24,7 +24,7 @@ def bench(request, open_bench):
 
 @pytest.mark.parametrize("case", lossless.ALL)
 def test_speculation_changes_nothing(bench, plain, case):
-    if bench.setup.pcp > 1 and case not in lossless.GRAMMAR_CASES:
+    if bench.setup.pcp > 1 and case not in (*lossless.GRAMMAR_CASES, lossless.minimum_length):
         pytest.skip("one rank is enough")
     case(bench, plain(bench.setup))
 
@@ -48,6 +48,12 @@ def test_a_row_with_no_real_drafts_gains_one_token(bench, plain):
             ]
     assert {gained for _, gained in rows} == {1}
     assert any(slots for slots, _ in rows) == setup.asynchronous  # those hold sentinels
+
+
+def test_a_greedy_step_is_verified_in_six_ops_with_no_wait(bench):
+    run = bench.engine.generate(workloads.steady(bench.setup), count_ops=True)
+    costs = [step["sampling_cost"] for step in run.steps if set(step["offered"]) == {bench.setup.k}]
+    assert {(len(cost.ops), cost.waits) for cost in costs} == {(6, 0)}
 
 
 def test_the_one_known_difference_is_that_ids_run_on_past_a_stop_string(bench, plain):

@@ -55,6 +55,7 @@ class Probe(sabotage.Saboteur):
         runner = self.model_runner
         self.steps, self.patches = [], ExitStack()
         propose, agree = runner.propose_draft_token_ids, runner._sync_metadata_across_dp
+        sample = runner._sample
         agreements, collectives = [], []
         self.patches.enter_context(self._counting_blocking_uploads())
         self.patches.enter_context(recording_collectives(collectives))
@@ -62,6 +63,10 @@ class Probe(sabotage.Saboteur):
         def recorded_agree(*args, **kwargs):
             agreements.append(kwargs.get("is_draft_model"))
             return agree(*args, **kwargs)
+
+        def recorded_sample(*args):
+            with counting_cost() if count_ops else nullcontext() as self.sampling_cost:
+                return sample(*args)
 
         def recorded_propose(sampled, sampling, scheduled, verified, *args):
             agreements.clear()
@@ -91,6 +96,7 @@ class Probe(sabotage.Saboteur):
                     "preempted": len(scheduled.preempted_req_ids or ()),
                     "agreements": list(agreements),
                     "cost": cost,
+                    "sampling_cost": self.sampling_cost,
                     "target_collectives": collectives[:before],
                     "draft_collectives": collectives[before:],
                 }
@@ -102,6 +108,7 @@ class Probe(sabotage.Saboteur):
             patch.object(runner, "propose_draft_token_ids", recorded_propose)
         )
         self.patches.enter_context(patch.object(runner, "_sync_metadata_across_dp", recorded_agree))
+        self.patches.enter_context(patch.object(runner, "_sample", recorded_sample))
 
     def _counting_blocking_uploads(self):
         """While the runner prepares a step's inputs."""

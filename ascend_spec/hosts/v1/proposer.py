@@ -17,7 +17,7 @@ from ascend_spec.core.lengths import HostLengths
 from ascend_spec.core.loop import DraftLoop
 from ascend_spec.core.plan import Shape, StepPlan
 from ascend_spec.graph.audit import AddressAudit
-from ascend_spec.hosts.v1 import batch, draft_config, fixes
+from ascend_spec.hosts.v1 import batch, draft_config, fixes, greedy_verify
 from ascend_spec.hosts.v1.attention import Attention, PagedAttention, StepAttention
 from ascend_spec.hosts.v1.context_parallel import ShardedAttention, own_rows
 from ascend_spec.hosts.v1.draft_graph import DraftGraph
@@ -53,6 +53,7 @@ class AscendSpecProposer(AscendEagleProposer):
         del self.loop
         self._allocate(self.kv_cache_gid)
         fixes.apply_to_runner(self.runner)
+        greedy_verify.apply_to_runner(self.runner)
         layers = get_layers_from_vllm_config(self.vllm_config, AttentionLayer)
         self._layers = [layers[name] for name in self.attn_layer_names]
         self._attention = self._choose_attention()
