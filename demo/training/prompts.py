@@ -70,6 +70,12 @@ A shop has {} apples and sells {}. How many are left?
 A car drives {} miles an hour for {} hours. How far does it go?
 Solve for x: x + {1} = {0}."""
 
+# First words, each one token, of the questions that the target asks itself.
+_OPENERS = """What What What What How How How Why Why Who When Where Which Is Are Do Does Can
+Could Should Write Write Explain Describe Tell Give List Create Suggest Provide Name Discuss Help
+Please"""
+OPENERS = _OPENERS.split()
+
 
 def _cross(forms: str, fillers: str) -> list[str]:
     items = [" ".join(item.split()) for item in fillers.split(",")]

@@ -15,8 +15,8 @@ from torch.overrides import TorchFunctionMode
 from tqdm import tqdm
 from transformers import AutoModelForCausalLM
 
-from demo.training.generate import TARGET
 from demo.training.model import TrainableDraft
+from demo.training.target import TARGET
 
 DRAFT_VOCAB = 7168  # the largest multiple of 1,024 that keeps the file under 20 MB
 DEPTH = 3
@@ -30,12 +30,8 @@ STEP_WEIGHTS = (1.0, 0.5, 0.3)
 class Batch:
     tokens: Tensor  # [rows, T]
     states: Tensor  # [rows, T, 4 * hidden]: three aux states and the final one
+    live: Tensor  # [rows, T]: the tokens to learn from
     prompt_len: int
-
-    def live(self, eos: int) -> Tensor:
-        """[rows, T]: the token belongs to the answer, and is not its end or past it."""
-        answer = torch.arange(self.tokens.shape[1]) >= self.prompt_len
-        return answer & (((self.tokens == eos) & answer).cumsum(1) == 0)
 
 
 def load_batches(folder: Path) -> list[Batch]:
@@ -43,8 +39,9 @@ def load_batches(folder: Path) -> list[Batch]:
     for path in sorted(folder.glob("*.safetensors")):
         data = load_file(path)
         parts = -(-len(data["tokens"]) // ROWS)
-        pairs = zip(data["tokens"].chunk(parts), data["states"].chunk(parts), strict=True)
-        batches += [Batch(tokens, states, int(data["prompt_len"])) for tokens, states in pairs]
+        columns = (data[name].chunk(parts) for name in ("tokens", "states", "live"))
+        for tokens, states, live in zip(*columns, strict=True):
+            batches.append(Batch(tokens, states, live, int(data["prompt_len"])))
     return [batch for batch in batches if len(batch.tokens) >= ROWS // 3]
 
 
@@ -66,12 +63,20 @@ class Trainer:
         # Low ids are the tokenizer's most common merges, so they break ties and fill the rest.
         counts += 3 * torch.exp(-torch.arange(config.vocab_size) / 6000)
         self.vocab = counts.topk(DRAFT_VOCAB).indices.sort().values
-        self.target_head = target.lm_head.weight.detach()[self.vocab]
-        self.head = torch.nn.Parameter(self.target_head.clone())
+        self.target_head = target.lm_head.weight.detach()
+        self.head = torch.nn.Parameter(self.target_head[self.vocab])
         sample = torch.cat([b.states[:2, b.prompt_len :].flatten(0, 1) for b in batches]).float()
         self.aux_scale = sample[:, : 3 * config.hidden_size].square().mean(0).rsqrt()
         self.draft = TrainableDraft(config)
         self.draft.norm.weight.data.copy_(target.model.norm.weight)
+
+    def start_from(self, folder: Path) -> None:
+        """Undoes `export`. The vocabulary stays the one that the head has learnt."""
+        weights = load_file(folder / "model.safetensors")
+        self.vocab = weights.pop("d2t") + torch.arange(DRAFT_VOCAB)
+        self.head.data.copy_(weights.pop("lm_head.weight"))
+        weights["fc.weight"] = weights["fc.weight"] / self.aux_scale
+        self.draft.load_state_dict(weights)
 
     def loss(self, batch: Batch) -> tuple[Tensor, list[float]]:
         """The loss, and each position's agreement with the target's top token."""
@@ -80,8 +85,8 @@ class Trainer:
         embeds = self.embedding[batch.tokens]
         outputs = self.draft(aux[:, :length] * self.aux_scale, embeds, first, ROWS_AT_POSITION)
         final = final[:, first + 1 :]
-        labels = (final @ self.target_head.T / LABEL_TEMPERATURE).softmax(-1)
-        live = batch.live(self.config.eos_token_id)[:, first + 1 :]
+        labels = (final @ self.target_head[self.vocab].T / LABEL_TEMPERATURE).softmax(-1)
+        live = batch.live[:, first + 1 :]
         total, agreement = torch.zeros(()), []
         for step, output in enumerate(outputs):
             window = (slice(len(output)), slice(step, step + length - first))
@@ -147,10 +152,13 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--start-from", type=Path, metavar="DRAFT")
     args = parser.parse_args()
     torch.manual_seed(0)
     batches, rng = load_batches(args.data), random.Random(0)
     trainer = Trainer(AutoModelForCausalLM.from_pretrained(TARGET, dtype=torch.float32), batches)
+    if args.start_from:
+        trainer.start_from(args.start_from)
     trainer.fit([b for _ in range(args.epochs) for b in rng.sample(batches, len(batches))])
     trainer.export(args.output)
 
