@@ -16,6 +16,8 @@ import psutil
 from openai import OpenAI
 from prometheus_client.parser import text_string_to_metric_families
 
+from ascend_spec.processes import killed_afterwards
+
 TARGET = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DRAFT = Path(__file__).parent / "draft"
 PROMPTS = Path(__file__).with_name("prompts.txt").read_text().splitlines()  # none is trained on
@@ -118,8 +120,6 @@ def serve(
 def _stop(process: subprocess.Popen[bytes]) -> None:
     if process.poll() is not None:
         return
-    family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-    process.terminate()
-    for straggler in psutil.wait_procs(family, timeout=20)[1]:
-        with suppress(psutil.NoSuchProcess):
-            straggler.kill()
+    with killed_afterwards(psutil.Process(process.pid)) as family:
+        process.terminate()
+        psutil.wait_procs(family, timeout=20)

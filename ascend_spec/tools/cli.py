@@ -5,7 +5,6 @@ Nothing slow is imported until a tool runs.
 
 import argparse
 import importlib
-import json
 import os
 import sys
 import traceback
@@ -15,8 +14,6 @@ from pathlib import Path
 from ascend_spec.emulator import launcher
 from ascend_spec.runs import CouldNotRun
 from ascend_spec.tools.arguments import ENGINE_TOOLS, build_parser
-
-REPORT_VERSION = 1
 
 
 def _run_emulated(command: Sequence[str], memory_gib: float) -> None:
@@ -60,12 +57,9 @@ def _run_tool(args: argparse.Namespace, argv: Sequence[str]) -> int:
     elif "device" in args:
         args.device = _settle_device(args.device, argv)
     outcome = importlib.import_module(f"ascend_spec.tools.{args.tool}").run(args)
-    device = {"device": args.device} if "device" in args else {}
-    if args.json:
-        header = {"format": f"ascend-spec-{args.tool}", "version": REPORT_VERSION, **device}
-        print(json.dumps(header | {"holds": outcome.holds} | outcome.data, indent=2))
-    else:
-        print(*(f"Device: {name}" for name in device.values()), outcome.text, sep="\n")
+    if "device" in args and not args.json:
+        print(f"Device: {args.device}")
+    print(outcome.as_json(args) if args.json else outcome.text)
     return 0 if outcome.holds else 1
 
 

@@ -1,6 +1,5 @@
 """`ascend-spec doctor`: this machine, and a self-test of what we assume of an NPU."""
 
-import json
 import platform
 import subprocess
 import sys
@@ -17,6 +16,7 @@ import torch
 
 from ascend_spec import ops
 from ascend_spec.hosts.v1 import support
+from ascend_spec.processes import killed_afterwards
 from ascend_spec.tools.output import Outcome, check_writable, status, table, write_whole
 
 _PACKAGES = ("ascend-spec", "vllm", "vllm-ascend", "torch", "torch-npu", "triton-ascend")
@@ -72,10 +72,8 @@ def _run_test(arguments: list[str]) -> tuple[bool, str]:
         try:
             output, _ = process.communicate(timeout=_TIMEOUT_S)
         except subprocess.TimeoutExpired:
-            parent = psutil.Process(process.pid)
-            for own in [*parent.children(recursive=True), parent]:
-                own.kill()
-            return False, f"It did not end within {_TIMEOUT_S} s."
+            with killed_afterwards(psutil.Process(process.pid)):
+                return False, f"It did not end within {_TIMEOUT_S} s."
     return process.returncode == 0, output[-8000:]
 
 
@@ -110,7 +108,8 @@ def run(args: Namespace) -> Outcome:
         rows = [[t["name"], "holds" if t["holds"] else "FAILED", t["claim"]] for t in tests]
         parts.append(table(["self-test", "result", "assumption"], rows))
     if output:
-        header = {"format": "ascend-spec-doctor", "version": 1, "device": args.device}
-        write_whole(output, json.dumps(header | data, indent=2) + "\n")
         parts.append(f"Attach {output} to a bug report.")
-    return Outcome(sound and all(test["holds"] for test in tests), "\n\n".join(parts), data)
+    outcome = Outcome(sound and all(test["holds"] for test in tests), "\n\n".join(parts), data)
+    if output:
+        write_whole(output, outcome.as_json(args) + "\n")
+    return outcome

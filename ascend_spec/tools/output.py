@@ -1,8 +1,10 @@
 """What the tools print and write."""
 
+import json
 import os
 import sys
 import tempfile
+from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +14,19 @@ from tabulate import tabulate
 
 from ascend_spec.runs import CouldNotRun
 
+REPORT_VERSION = 1
+
 
 @dataclass(frozen=True)
 class Outcome:
     holds: bool
     text: str
     data: dict[str, Any]  # for --json
+
+    def as_json(self, args: Namespace) -> str:
+        header = {"format": f"ascend-spec-{args.tool}", "version": REPORT_VERSION}
+        device = {"device": args.device} if "device" in args else {}
+        return json.dumps(header | device | {"holds": self.holds} | self.data, indent=2)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

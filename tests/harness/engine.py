@@ -12,6 +12,8 @@ import psutil
 import pytest
 import torch_npu
 
+from ascend_spec.processes import killed_afterwards
+
 EMULATED = hasattr(torch_npu, "emulator_counters")
 BLOCK = 128
 TOKEN_BUDGET = 128
@@ -262,11 +264,8 @@ class Engine:
         return self.submit(_call, method, args)[0]
 
     def close(self):
-        own = [self._process, *self._process.children(recursive=True)]
         try:
-            self._pool.submit(_shut_down).exception(timeout=30)
+            with killed_afterwards(self._process):
+                self._pool.submit(_shut_down).exception(timeout=30)
         finally:
-            for process in own:
-                if process.is_running():
-                    process.kill()
             self._pool.shutdown(wait=False)

@@ -1,7 +1,9 @@
 """`ascend-spec doctor`, and the assumptions that it tests."""
 
 import json
+from contextlib import suppress
 
+import psutil
 import pytest
 import torch
 
@@ -21,7 +23,24 @@ def test_a_failed_self_test_is_in_the_file_and_the_exit_code(tool, tmp_path, mon
     code, text = tool("doctor", "--self-test", "--output", tmp_path / "report.json")
     report = json.loads((tmp_path / "report.json").read_text())
     assert code == 1
+    assert (report["format"], report["version"], report["holds"]) == (
+        "ascend-spec-doctor",
+        1,
+        False,
+    )
     assert "libascend_spec_ops.so" in text
     assert report["facts"]["host"] == "supported"
     assert [test["holds"] for test in report["self_test"]] == [True, False]
     assert "507011" in report["self_test"][1]["output"]
+
+
+def test_a_self_test_that_hangs_is_ended_with_its_workers(tmp_path, monkeypatch):
+    monkeypatch.setattr(doctor, "_TIMEOUT_S", 2)
+    pid_file = tmp_path / "worker"
+    hang = "import subprocess, sys; subprocess.run(['sh', '-c', *sys.argv[1:]])"
+    worker = ['echo $$ > "$0"; exec sleep 60', str(pid_file)]
+    assert doctor._run_test(["-c", hang, *worker]) == (False, "It did not end within 2 s.")
+    with suppress(psutil.NoSuchProcess):
+        worker = psutil.Process(int(pid_file.read_text()))
+        psutil.wait_procs([worker], timeout=1)
+        assert worker.status() == psutil.STATUS_ZOMBIE

@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from ascend_spec.processes import killed_afterwards
 from ascend_spec.runs import CouldNotRun
 
 _SESSION = f"{__package__}.session"
@@ -75,11 +76,6 @@ class EngineProcess:
         return self
 
     def __exit__(self, *error: object) -> None:
-        with suppress(psutil.NoSuchProcess):
-            family = [self._process, *self._process.children(recursive=True)]
-            with suppress(BrokenProcessPool, TimeoutError):
-                self._pool.submit(_call, "stop").exception(timeout=30)
-            for process in family:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+        with killed_afterwards(self._process), suppress(BrokenProcessPool, TimeoutError):
+            self._pool.submit(_call, "stop").exception(timeout=30)
         self._pool.shutdown(wait=False)
