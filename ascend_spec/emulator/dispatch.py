@@ -10,6 +10,7 @@ from torch import Tensor
 from ascend_spec.emulator import streams
 from ascend_spec.emulator.backend import device
 from ascend_spec.emulator.counters import counts
+from ascend_spec.emulator.matmul import matmul
 from ascend_spec.emulator.work import DeviceError, Task, host_execution, now
 
 Op = Any  # torch._ops.OpOverload
@@ -214,11 +215,7 @@ def _run_blocking(signature: _Signature, kernel: Any, args: list, kwargs: dict[s
     return tuple(map(deliver, values)) if isinstance(values, tuple) else deliver(values)
 
 
-def _matmul(x: Tensor, other: Tensor, *, out: Tensor) -> Tensor:
-    return out if device.thin_matmul(x, other, out) else torch.mm(x, other, out=out)
-
-
 def fallback(op: Op, *args: Any, **kwargs: Any) -> Any:
     if op.namespace != "aten":
         raise NotImplementedError(f"the emulated NPU does not implement {op.name()}")
-    return run_op(op, _matmul if op is torch.ops.aten.mm.out else op, args, kwargs)
+    return run_op(op, matmul if op is torch.ops.aten.mm.out else op, args, kwargs)
