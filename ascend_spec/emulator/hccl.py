@@ -76,6 +76,9 @@ class ProcessGroupHCCL(dist.ProcessGroup):
 
         return self._launch("all_to_all", start, output, source)
 
+    # The names that torch 2.10 calls.
+    _allgather_base, alltoall_base = all_gather_single, all_to_all_single  # type: ignore[assignment]
+
     def barrier(self, opts: Any = None) -> _Queued:
         queued = self._launch("barrier", self._gloo.barrier)
         streams.drain_current_stream("hccl::barrier")
@@ -91,7 +94,7 @@ def _lacking(name: str) -> Callable[..., Any]:
 
 def register() -> None:
     lacking = "alltoall gather recv reduce reduce_scatter reduce_scatter_single scatter send"
-    for name in lacking.split():
+    for name in (*lacking.split(), "_reduce_scatter_base"):
         setattr(ProcessGroupHCCL, name, _lacking(name))
     dist.Backend.register_backend("hccl", ProcessGroupHCCL, devices=["npu"])
     setattr(dist, "is_hccl_available", lambda: True)  # noqa: B010
