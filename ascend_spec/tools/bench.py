@@ -31,8 +31,10 @@ def _launch(args: Namespace, positions: int, pcp: int, drafter: Any) -> Launch:
         "cudagraph_capture_sizes": [batch * rows for batch in args.batches],
         "prefill_context_parallel_size": pcp,
     }
-    if not args.one_at_a_time and args.device == "npu":  # an emulated card is a process's own
-        defaults["gpu_memory_utilization"] = 0.3
+    if not args.one_at_a_time:
+        # Three engines share each real card. Emulated cards all share the host's memory.
+        share = 1 / 3 if args.device == "npu" else 1 / min(pcp, 3)
+        defaults["gpu_memory_utilization"] = 0.9 * share
     return replace(launch, drafter=drafter, observer=METER, defaults=defaults)
 
 

@@ -1,10 +1,13 @@
 """`ascend-spec bench`. Its counts are the same in every run, and so are held here."""
 
+from argparse import Namespace
 from collections import defaultdict
 
 import pytest
 
 from ascend_spec.runs import Completion
+from ascend_spec.tools import bench
+from ascend_spec.tools.arguments import build_parser
 from ascend_spec.tools.bench_results import Case, Results, Sample
 from tests.tools.conftest import small_engine
 from tests.tools.drafts import load, save
@@ -51,3 +54,11 @@ def test_a_crash_of_the_host_without_the_plugin_is_a_result(tmp_path):
     assert "Recommended (plain decoding failed)" in text
     assert results.data()["cases"][0]["ours"]["speed_over_plain"] is None
     assert "K=1 B=1 PCP=2" in results.plot()
+
+
+@pytest.mark.parametrize("pcp", [1, 2, 3])
+def test_more_emulated_ranks_take_no_more_of_the_hosts_memory(pcp):
+    flags = ["bench", "--model", "target", "--draft", "draft", "--device", "emulated"]
+    args = build_parser(4).parse_args(flags, Namespace(flags=()))
+    share = bench._launch(args, 3, pcp, "ours").defaults["gpu_memory_utilization"]
+    assert share * pcp == pytest.approx(0.9)
