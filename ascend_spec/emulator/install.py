@@ -5,11 +5,12 @@ from types import ModuleType
 
 import torch
 
-from ascend_spec.emulator import copies, counters, dispatch, hccl, host_setup, npu, npu_ops, streams
-from ascend_spec.emulator.backend import device
-from ascend_spec.emulator.graphs import TaskGroup
+from ascend_spec.emulator import host_shims, ops
+from ascend_spec.emulator.device import collectives, copies, counters, dispatch, npu, streams
+from ascend_spec.emulator.device.backend import device
+from ascend_spec.emulator.device.graphs import TaskGroup
+from ascend_spec.emulator.device.work import Task
 from ascend_spec.emulator.placeholders import Missing, add_module, missing_ops
-from ascend_spec.emulator.work import Task
 
 _aten = torch.library.Library("aten", "IMPL")
 _every_op = torch.library.Library("_", "IMPL")
@@ -27,12 +28,12 @@ def _register_device() -> None:
 
 def install(torch_npu: ModuleType) -> None:
     _register_device()
-    hccl.register()
-    host_setup.register()
+    collectives.register()
+    host_shims.register()
 
-    ops = npu_ops.registry.exported
+    exported = ops.registry.exported
     vars(torch_npu).update(
-        ops, npu=npu, emulator_counters=counters.snapshot, __getattr__=missing_ops("torch_npu")
+        exported, npu=npu, emulator_counters=counters.snapshot, __getattr__=missing_ops("torch_npu")
     )
     sys.modules["torch_npu.npu"] = npu
     sleep_mode = ("NPUPluggableAllocator", "MemPool", "use_mem_pool")
@@ -40,8 +41,8 @@ def install(torch_npu: ModuleType) -> None:
     add_module(
         "torch_npu._C", _NPUTaskGroupHandle=TaskGroup, _weak_ref_tensor=device.weak_reference
     )
-    add_module("torch_npu._C._distributed_c10d", ProcessGroupHCCL=hccl.ProcessGroupHCCL)
-    add_module("torch_npu.atb", **ops, __getattr__=missing_ops("torch_npu.atb"))
+    add_module("torch_npu._C._distributed_c10d", ProcessGroupHCCL=collectives.ProcessGroupHCCL)
+    add_module("torch_npu.atb", **exported, __getattr__=missing_ops("torch_npu.atb"))
     add_module("torch_npu.op_plugin.atb._atb_ops", _register_atb_extensions=lambda: None)
     add_module("torch_npu.profiler", dynamic_profile=Missing("torch_npu.profiler.dynamic_profile"))
     add_module("acl.rt", memcpy=Missing("acl.rt.memcpy"))

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch_npu
 
-from ascend_spec.emulator.work import Blocked, host_execution
+from ascend_spec.emulator.device.work import Blocked, host_execution
 
 
 def pinned(*values):

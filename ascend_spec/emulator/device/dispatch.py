@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ascend_spec.emulator import streams
-from ascend_spec.emulator.backend import device
-from ascend_spec.emulator.counters import counts
-from ascend_spec.emulator.matmul import matmul
-from ascend_spec.emulator.work import DeviceError, Task, host_execution, now
+from ascend_spec.emulator.device import streams
+from ascend_spec.emulator.device.backend import device
+from ascend_spec.emulator.device.counters import counts
+from ascend_spec.emulator.device.matmul import matmul
+from ascend_spec.emulator.device.work import DeviceError, Task, host_execution, now
 
 Op = Any  # torch._ops.OpOverload
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
-from ascend_spec.emulator.npu_ops.registry import (
+from ascend_spec.emulator.ops.registry import (
     define,
     require,
     require_contiguous,

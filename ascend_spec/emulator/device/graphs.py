@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ascend_spec.emulator import streams
-from ascend_spec.emulator.backend import device
-from ascend_spec.emulator.counters import counts
-from ascend_spec.emulator.streams import Capture, Recording, Runtime, Stream
-from ascend_spec.emulator.work import Blocked, DeviceError, Task, Work, now
+from ascend_spec.emulator.device import streams
+from ascend_spec.emulator.device.backend import device
+from ascend_spec.emulator.device.counters import counts
+from ascend_spec.emulator.device.streams import Capture, Recording, Runtime, Stream
+from ascend_spec.emulator.device.work import Blocked, DeviceError, Task, Work, now
 
 PoolHandle = tuple[int, int]
 

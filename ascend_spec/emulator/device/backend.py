@@ -12,7 +12,7 @@ from ascend_spec.emulator.launcher import DEFAULT_MEMORY_GIB, MEMORY_VARIABLE, S
 
 
 def _load() -> Any:
-    source = Path(__file__).parent / "csrc"
+    source = Path(__file__).parents[1] / "csrc"
     defines = {"PYTHON_INCLUDE_DIR": sysconfig.get_path("include")}
     path = native.build("emulated-npu", source, [source, SITE], defines) / "emulated_npu.so"
     ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)  # kernel libraries link to LaunchKernel

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ascend_spec.emulator.dispatch import run_op
-from ascend_spec.emulator.work import DeviceError
+from ascend_spec.emulator.device.dispatch import run_op
+from ascend_spec.emulator.device.work import DeviceError
 
 # float32 is this emulator's extension, for exact comparisons. The NPU's attention ops lack it.
 FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32)

@@ -7,15 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ascend_spec.emulator import streams
-from ascend_spec.emulator.dispatch import Operands, map_arguments
-from ascend_spec.emulator.npu_ops.attention_contract import (
+from ascend_spec.emulator.device import streams
+from ascend_spec.emulator.device.dispatch import Operands, map_arguments
+from ascend_spec.emulator.ops.attention_contract import (
     SCHEMA_ARGUMENTS,
     UNLIMITED,
     AttentionCall,
 )
-from ascend_spec.emulator.npu_ops.kv_cache import gather_tokens
-from ascend_spec.emulator.npu_ops.registry import define, require
+from ascend_spec.emulator.ops.kv_cache import gather_tokens
+from ascend_spec.emulator.ops.registry import define, require
 
 
 def _keys_and_values(call: AttentionCall) -> Iterator[tuple[Tensor, ...]]:

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
-from ascend_spec.emulator.backend import device
+from ascend_spec.emulator.device.backend import device
 
 
 @dataclass

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from ascend_spec.emulator import streams
-from ascend_spec.emulator.counters import counts
-from ascend_spec.emulator.dispatch import Operands, is_npu
+from ascend_spec.emulator.device import streams
+from ascend_spec.emulator.device.counters import counts
+from ascend_spec.emulator.device.dispatch import Operands, is_npu
 
 
 def copy_from(source: Tensor, destination: Tensor, non_blocking: bool = False) -> Tensor:

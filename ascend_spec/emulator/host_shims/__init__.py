@@ -12,8 +12,8 @@ import torch
 import wrapt
 from torch import Tensor
 
-from ascend_spec.emulator import streams
-from ascend_spec.emulator.dispatch import Operands
+from ascend_spec.emulator.device import streams
+from ascend_spec.emulator.device.dispatch import Operands
 from ascend_spec.emulator.placeholders import add_module
 
 _COMPILER_FEATURES = (

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ascend_spec.emulator.backend import device
+from ascend_spec.emulator.device.backend import device
 
 _HALVES = (torch.bfloat16, torch.float16)
 _WORTH_WIDENING = 5  # rows. With fewer, copying the weight costs more than it saves

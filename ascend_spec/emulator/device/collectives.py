@@ -7,10 +7,10 @@ from typing import Any
 import torch.distributed as dist
 from torch import Tensor
 
-from ascend_spec.emulator import streams
-from ascend_spec.emulator.counters import counts
-from ascend_spec.emulator.dispatch import Operands, is_npu
-from ascend_spec.emulator.work import DeviceError
+from ascend_spec.emulator.device import streams
+from ascend_spec.emulator.device.counters import counts
+from ascend_spec.emulator.device.dispatch import Operands, is_npu
+from ascend_spec.emulator.device.work import DeviceError
 
 
 class _Queued(dist.Work):

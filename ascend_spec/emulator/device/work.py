@@ -14,8 +14,8 @@ from typing import Any, Protocol
 
 import torch
 
-from ascend_spec.emulator.backend import device
-from ascend_spec.emulator.counters import counts
+from ascend_spec.emulator.device.backend import device
+from ascend_spec.emulator.device.counters import counts
 
 QUEUE_DEPTH = 256  # past this, the oldest work runs; it bounds the memory held by temporaries
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ascend_spec.emulator.npu_ops.registry import (
+from ascend_spec.emulator.ops.registry import (
     define,
     require,
     require_contiguous,

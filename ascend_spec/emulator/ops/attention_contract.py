@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ascend_spec.emulator.npu_ops.registry import (
+from ascend_spec.emulator.ops.registry import (
     require,
     require_contiguous,
     require_one_float_type,

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from ascend_spec.emulator.backend import device
-from ascend_spec.emulator.counters import counts
-from ascend_spec.emulator.work import (
+from ascend_spec.emulator.device.backend import device
+from ascend_spec.emulator.device.counters import counts
+from ascend_spec.emulator.device.work import (
     Blocked,
     DeviceError,
     Point,

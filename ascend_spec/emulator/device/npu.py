@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ascend_spec.emulator import backend
-from ascend_spec.emulator.dispatch import default_generator
-from ascend_spec.emulator.graphs import (  # noqa: F401
+from ascend_spec.emulator.device import backend
+from ascend_spec.emulator.device.dispatch import default_generator
+from ascend_spec.emulator.device.graphs import (  # noqa: F401
     NPUGraph,
     graph,
     graph_pool_handle,
@@ -19,7 +19,7 @@ from ascend_spec.emulator.graphs import (  # noqa: F401
     graph_task_update_end,
     is_current_stream_capturing,
 )
-from ascend_spec.emulator.streams import (  # noqa: F401
+from ascend_spec.emulator.device.streams import (  # noqa: F401
     Event,
     ExternalEvent,
     Stream,
