@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ascend_spec.core.plan import PLAN_FIELDS, Shape
+from ascend_spec.core.step import PLAN_FIELDS, Shape
 
 # Keeps each position's slice 512-byte aligned, so that no two cores write one cache line.
 _ALIGNMENT = 128

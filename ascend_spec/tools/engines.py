@@ -11,8 +11,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ascend_spec.hosts.v1.offline.engine import EngineProcess
-from ascend_spec.runs import Completion, Launch, Prepared, Prompt
+from ascend_spec.observe.engine import EngineProcess
+from ascend_spec.observe.runs import Completion, Launch, Prepared, Prompt
 from ascend_spec.tools.output import status
 
 _NAMES = {"ours": "ascend-spec", "stock": "the stock drafter", "plain": "plain decoding"}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from ascend_spec.runs import CouldNotRun
+from ascend_spec.observe.runs import CouldNotRun
 
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch_npu
 
-from ascend_spec.graph.updatable import UpdatableGraph
+from ascend_spec_graph.updatable import UpdatableGraph
 
 npu = torch.npu
 

@@ -21,7 +21,7 @@ MAX_STEPS_A_REQUEST = 400
 WITHOUT_FIX = "ASCEND_SPEC_TEST_WITHOUT_FIX"
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["ascend_spec.hosts.v1.offline.preload"])
+_context.set_forkserver_preload(["ascend_spec.observe.preload"])
 _llm = None  # in the child
 
 

@@ -14,8 +14,8 @@ import torch_npu
 import wrapt
 from torch.utils._pytree import tree_leaves
 
-from ascend_spec.graph.cost import counting_cost, recording_collectives
 from ascend_spec.hosts.v1.draft_model import Eagle3Draft, EagleDraft
+from ascend_spec_graph.cost import counting_cost, recording_collectives
 from tests.harness import sabotage
 from tests.harness.engine import EMULATED, WITHOUT_FIX
 

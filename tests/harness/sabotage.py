@@ -14,7 +14,7 @@ from ascend_spec.hosts.v1 import fixes
 def leave_out(fix):
     """Before the engine starts."""
     if fix:
-        module = getattr(fixes, fix)
+        module = fixes.by_name()[fix]
         module.apply_to_runner = module.apply_to_scheduler = lambda owner: None
 
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from ascend_spec import ops
 from ascend_spec.core.buffers import DraftBuffers
-from ascend_spec.core.layout import KVLayout
-from ascend_spec.core.lengths import HostLengths
-from ascend_spec.core.loop import DraftLoop, TargetBuffers
-from ascend_spec.core.plan import Shape, StepPlan
+from ascend_spec.core.drafter import DraftLoop, TargetBuffers
+from ascend_spec.core.key_lengths import HostLengths
+from ascend_spec.core.kv_layout import KVLayout
+from ascend_spec.core.step import Shape, StepPlan
 from tests.ops import oracle
 
 VOCAB = 1000

@@ -63,7 +63,9 @@ def test_cann_builds_the_same_kernel_sources(configure, tmp_path, soc_version):
     assert result.returncode == 0, result.stderr
     kind, soc, mode, cann, *sources = (tmp_path / "build/call.txt").read_text().split(";")
     assert (kind, soc, mode, cann) == ("SHARED", soc_version.lower(), "npu", str(tmp_path / "cann"))
-    assert sorted(map(Path, sources)) == sorted((ROOT / "ops/kernels").glob("*.cpp"))
+    assert sorted(map(Path, sources)) == sorted(
+        (ROOT / "ops/ascend_spec_kernels/kernels").glob("*.cpp")
+    )
     assert "standin" not in (tmp_path / "build/compile_commands.json").read_text()
 
 

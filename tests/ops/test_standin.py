@@ -11,7 +11,7 @@ pytestmark = pytest.mark.xdist_group(__name__)
 
 ROOT = Path(__file__).parents[2]
 COMPILE = ["c++", "-std=c++17", "-Werror=narrowing"]
-COMPILE += [f"-I{ROOT}/ops/standin", f"-I{SITE}/torch_npu/include"]
+COMPILE += [f"-I{ROOT}/ops/ascend_spec_kernels/standin", f"-I{SITE}/torch_npu/include"]
 
 VERDICTS = {
     "ordered": "ok",
@@ -58,7 +58,10 @@ VERDICTS = {
 @pytest.fixture(scope="module")
 def verdicts(tmp_path_factory):
     program = tmp_path_factory.mktemp("standin") / "cases"
-    sources = [Path(__file__).with_name("standin_cases.cpp"), ROOT / "ops/standin/core.cpp"]
+    sources = [
+        Path(__file__).with_name("standin_cases.cpp"),
+        ROOT / "ops/ascend_spec_kernels/standin/core.cpp",
+    ]
     subprocess.run([*COMPILE, *sources, "-o", program], check=True)
     lines = subprocess.check_output([program], text=True).splitlines()
     return dict(line.split("\t") for line in lines)

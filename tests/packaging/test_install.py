@@ -41,7 +41,7 @@ def installs(tmp_path_factory):
     """The working tree's files, committed to a scratch repository and installed both ways."""
     scratch = tmp_path_factory.mktemp("packaging")
     source = scratch / "source"
-    skipped = shutil.ignore_patterns(".*", "build", "dist", "__pycache__", "*.egg-info")
+    skipped = shutil.ignore_patterns(".*", "dist", "__pycache__", "*.egg-info")
     shutil.copytree(ROOT, source, symlinks=True, ignore=skipped)
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in (["init"], ["add", "."], ["commit", "-m", "Test"]):

@@ -1,6 +1,6 @@
 """The tracer of `compare`, in an engine whose graphs can be given a fault."""
 
-from ascend_spec.hosts.v1.offline.tracer import Tracer
+from ascend_spec.observe.tracer import Tracer
 from tests.harness.sabotage import Saboteur
 
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 
 import pytest
 
-from ascend_spec.runs import Completion
-from ascend_spec.tools import bench
-from ascend_spec.tools.arguments import build_parser
-from ascend_spec.tools.bench_results import Case, Results, Sample
+from ascend_spec.observe.runs import Completion
+from ascend_spec.tools.bench import command as bench
+from ascend_spec.tools.bench.results import Case, Results, Sample
+from ascend_spec.tools.cli import build_parser
 from tests.tools.conftest import small_engine
 from tests.tools.drafts import load, save
 
@@ -59,6 +59,6 @@ def test_a_crash_of_the_host_without_the_plugin_is_a_result(tmp_path):
 @pytest.mark.parametrize("pcp", [1, 2, 3])
 def test_more_emulated_ranks_take_no_more_of_the_hosts_memory(pcp):
     flags = ["bench", "--model", "target", "--draft", "draft", "--device", "emulated"]
-    args = build_parser(4).parse_args(flags, Namespace(flags=()))
+    args = build_parser().parse_args(flags, Namespace(flags=()))
     share = bench._launch(args, 3, pcp, "ours").defaults["gpu_memory_utilization"]
     assert share * pcp == pytest.approx(0.9)

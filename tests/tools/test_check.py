@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from ascend_spec.config import UnsupportedSetup
-from tests.engine.test_refusals import create_config
 from tests.harness.engine import Setup, run_in_child
+from tests.hosts.test_refusals import create_config
 from tests.tools.drafts import LAYER_IDS, as_speculators, load, save
 
 FORMATS = {

@@ -7,8 +7,8 @@ import psutil
 import pytest
 import torch
 
-from ascend_spec.tools import doctor
-from ascend_spec.tools.assumptions import ASSUMPTIONS
+from ascend_spec.tools.doctor import command as doctor
+from ascend_spec.tools.doctor.assumptions import ASSUMPTIONS
 
 
 @pytest.mark.parametrize("name", ASSUMPTIONS)

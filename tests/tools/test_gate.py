@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ascend_spec.tools import gate
+from ascend_spec.tools.accept import gate
 
 PROMPTS, TOKENS, TRIALS = 1024, 128, 1000
 CHANCES = np.array([0.48, 0.45, 0.45])  # that a position is accepted, if the one before it was

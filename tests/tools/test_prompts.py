@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from ascend_spec.runs import CouldNotRun
-from ascend_spec.tools import prompts
-from ascend_spec.tools.baseline import Work
+from ascend_spec.observe.runs import CouldNotRun
+from ascend_spec.tools.accept.baseline import Work
+from ascend_spec.tools.prompts import load as prompts
 from ascend_spec.tools.prompts import load_prompts
 
 TEXTS = ["[1] Name a <b>bird</b>.", "写一首诗\u2028🙂", "مرحبا"]

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ascend_spec.core.layout import KVLayout
-from ascend_spec.core.loop import TargetBuffers
-from ascend_spec.core.plan import FROM_SAMPLER, StepPlan
+from ascend_spec.core.drafter import TargetBuffers
+from ascend_spec.core.kv_layout import KVLayout
+from ascend_spec.core.step import FROM_SAMPLER, StepPlan
 
 
 def kv_layout(runner: Any, group: int) -> KVLayout:

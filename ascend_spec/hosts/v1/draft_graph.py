@@ -8,8 +8,8 @@ from vllm.forward_context import get_forward_context, override_forward_context
 from vllm.platforms import current_platform
 from vllm_ascend.compilation import acl_graph
 
-from ascend_spec.graph.updatable import UpdatableGraph
-from ascend_spec.hosts.v1.attention import StepAttention
+from ascend_spec.hosts.v1.attention.gqa import StepAttention
+from ascend_spec_graph.updatable import UpdatableGraph
 
 
 class DraftGraph:

@@ -10,7 +10,7 @@ from vllm.distributed import get_pcp_group
 from vllm.forward_context import get_forward_context
 
 from ascend_spec.core.buffers import PositionViews
-from ascend_spec.hosts.v1.attention import StepAttention
+from ascend_spec.hosts.v1.attention.gqa import StepAttention
 from ascend_spec.hosts.v1.piecewise import PiecewiseInputs
 
 

@@ -13,7 +13,7 @@ from vllm.v1.outputs import SamplerOutput
 from vllm.v1.sample.logits_processor import MinTokensLogitsProcessor
 from vllm.v1.sample.rejection_sampler import PLACEHOLDER_TOKEN_ID
 
-from ascend_spec.hosts.v1.fixes.seams import around
+from ascend_spec.hosts.common.wrapping import around
 
 
 def apply_to_runner(runner: Any) -> None:

@@ -73,7 +73,7 @@ def _prepare_server(attach: Callable[[Any], None], _: None, args: Any, kwargs: A
     (app,) = args
     attach(app)
     if _enabled(app.state.args):
-        from ascend_spec.hosts.v1.metrics import extend_metrics
+        from ascend_spec.hosts.common.metrics import extend_metrics
 
         extend_metrics(app)
 
@@ -82,7 +82,7 @@ def _serve(serve_http: Callable[..., Any], _: None, args: Any, kwargs: Any) -> A
     state, stock = args[0].state, functools.partial(serve_http, *args, **kwargs)
     if not _enabled(state.args) or state.engine_client is None:
         return stock()
-    from ascend_spec.hosts.v1.fixes import exit_code
+    from ascend_spec.hosts.v1.fixes.server import exit_code
 
     return exit_code.serve(stock, state.engine_client)
 

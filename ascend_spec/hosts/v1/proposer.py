@@ -13,17 +13,17 @@ from vllm_ascend.spec_decode.eagle_proposer import AscendEagleProposer
 
 from ascend_spec.config import Options
 from ascend_spec.core.buffers import DraftBuffers
-from ascend_spec.core.lengths import HostLengths
-from ascend_spec.core.loop import DraftLoop
-from ascend_spec.core.plan import Shape, StepPlan
-from ascend_spec.graph.audit import AddressAudit
+from ascend_spec.core.drafter import DraftLoop
+from ascend_spec.core.key_lengths import HostLengths
+from ascend_spec.core.stats import DraftStats, timed
+from ascend_spec.core.step import Shape, StepPlan
 from ascend_spec.hosts.v1 import batch, draft_config, fixes, greedy_verify
-from ascend_spec.hosts.v1.attention import Attention, PagedAttention, StepAttention
-from ascend_spec.hosts.v1.context_parallel import ShardedAttention, own_rows
+from ascend_spec.hosts.v1.attention.context_parallel import ShardedAttention, own_rows
+from ascend_spec.hosts.v1.attention.gqa import Attention, PagedAttention, StepAttention
 from ascend_spec.hosts.v1.draft_graph import DraftGraph
 from ascend_spec.hosts.v1.draft_model import DRAFT_BY_METHOD
 from ascend_spec.hosts.v1.piecewise import PiecewiseInputs
-from ascend_spec.hosts.v1.stats import DraftStats, timed
+from ascend_spec_graph.audit import AddressAudit
 
 
 class AscendSpecProposer(AscendEagleProposer):

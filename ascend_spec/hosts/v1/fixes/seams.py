@@ -1,20 +1,16 @@
-"""Where the fixes attach, and what they share."""
+"""What several fixes read of the host."""
 
-from collections.abc import Callable, Collection
-from functools import partial
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 from vllm.config import get_layers_from_vllm_config
 from vllm.model_executor.layers.attention import Attention
+from vllm.v1.request import Request
+
+from ascend_spec.hosts.v1.host_types import AttentionBackend, Runner
 
 
-def around(owner: Any, method: str, wrapper: Callable[..., Any]) -> None:
-    """Sends one object's calls of `method` to `wrapper(stock_method, *arguments)`."""
-    setattr(owner, method, partial(wrapper, getattr(owner, method)))
-
-
-def attention_backends(runner: Any) -> list[Any]:
+def attention_backends(runner: Runner) -> list[AttentionBackend]:
     """The backend object of each attention layer, the draft's included."""
     layers = get_layers_from_vllm_config(runner.vllm_config, Attention)
     return [layer.impl for layer in layers.values()]
@@ -25,7 +21,7 @@ def draft_offsets(counts: list[int]) -> np.ndarray:
     return np.arange(sum(counts)) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
-def end_tokens(request: Any) -> Collection[int]:
+def end_tokens(request: Request) -> Collection[int]:
     """The tokens with which a request's grammar can end."""
     grammar = request.structured_output_request.grammar
     if hasattr(grammar, "matcher"):  # xgrammar

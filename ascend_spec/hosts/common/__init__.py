@@ -1,0 +1,1 @@
+"""What every host shares. Only this package knows which adapter serves which version."""

@@ -1,0 +1,29 @@
+"""On a decode node, the sharded backend takes any leading row of up to K + 1 tokens for a decode.
+
+The runner takes a prompt's short chunk for a prefill, and lays its rows and mask out as one.
+Decode attention is right for any short row, so the runner is given the backend's rule.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ascend_spec.hosts.v1.host_types import Runner
+
+WRITTEN_FOR = {
+    "vllm_ascend.worker.pcp_utils:PCPManager.classify_decode_request_mask": "ef6134c1",
+}
+
+
+def is_needed(runner: Runner) -> bool:
+    return runner.use_cp
+
+
+def apply_to_runner(runner: Runner) -> None:
+    if runner.pcp_manager.pd_decode_recompute_scheduler_enabled:
+        runner.pcp_manager.classify_decode_request_mask = _leading_short_rows
+
+
+def _leading_short_rows(
+    scheduled: ArrayLike, computed: ArrayLike, prompt_lengths: ArrayLike, limit: int
+) -> np.ndarray:
+    return np.logical_and.accumulate(np.asarray(scheduled) <= limit)

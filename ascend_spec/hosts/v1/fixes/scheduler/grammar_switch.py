@@ -1,0 +1,61 @@
+"""The scheduler decides once a step whether a grammar applies, and looks at the last token alone.
+
+If reasoning or the grammar ends among the drafts, the tokens after that point get the wrong mask,
+and the change may go unseen. So drafts stop short of such a token. The target can still give it,
+but only as a step's last, just as without speculation.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import takewhile
+
+from vllm.v1.outputs import DraftTokenIds
+from vllm.v1.request import Request
+from vllm.v1.structured_output import StructuredOutputManager
+
+from ascend_spec.hosts.common.wrapping import around
+from ascend_spec.hosts.v1.fixes.seams import end_tokens
+from ascend_spec.hosts.v1.host_types import ScheduledStep, Scheduler
+
+WRITTEN_FOR = {
+    "vllm.v1.core.sched.scheduler:Scheduler.update_draft_token_ids": "6f58005f",
+    "vllm.v1.core.sched.scheduler:Scheduler.update_draft_token_ids_in_output": "1e7d0fc1",
+    "vllm.v1.structured_output:StructuredOutputManager.should_advance": "cc91d460",
+}
+
+
+def apply_to_scheduler(scheduler: Scheduler) -> None:
+    manager = scheduler.structured_output_manager
+
+    def cut_first(stock: Callable[..., None], drafts: DraftTokenIds, *step: ScheduledStep) -> None:
+        for name, ids in zip(drafts.req_ids, drafts.draft_token_ids, strict=True):
+            request = scheduler.requests.get(name)
+            if request is not None and request.use_structured_output:
+                ids[:] = _before_any_switch(manager, request, ids)
+        stock(drafts, *step)
+
+    around(scheduler, "update_draft_token_ids", cut_first)
+    around(scheduler, "update_draft_token_ids_in_output", cut_first)
+    around(manager, "should_advance", partial(_not_over_reasoning, manager))
+
+
+def _before_any_switch(
+    manager: StructuredOutputManager, request: Request, drafts: list[int]
+) -> list[int]:
+    if manager.should_fill_bitmask(request):
+        ends = end_tokens(request)
+        return list(takewhile(lambda token: token not in ends, drafts))
+    reasoner, tokens = manager._get_reasoner(request), list(request.all_token_ids)
+    for count, token in enumerate(drafts):
+        tokens.append(token)
+        if reasoner.is_reasoning_end_streaming(tokens, [token]):
+            return drafts[:count]
+    return drafts
+
+
+def _not_over_reasoning(
+    manager: StructuredOutputManager, stock: Callable[[Request], bool], request: Request
+) -> bool:
+    """Under speculation, the host feeds a structural tag the step in which reasoning ends."""
+    was_masked = request.use_structured_output and manager.should_fill_bitmask(request)
+    return stock(request) and was_masked

@@ -1,0 +1,55 @@
+"""Turns a launch, with vLLM's own flags, into engine arguments."""
+
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from vllm import EngineArgs
+from vllm.config import CUDAGraphMode
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+from ascend_spec.config import SECTION
+from ascend_spec.observe.runs import CouldNotRun, Launch
+
+_OWN_OPTIONS = {"model": "--draft", "method": "--method", "num_speculative_tokens": "-k"}
+
+
+class _Parser(FlexibleArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise CouldNotRun(f"{message} (neither this tool nor vLLM's engine takes that)")
+
+
+def engine_arguments(launch: Launch) -> Any:
+    parser = EngineArgs.add_cli_args(_Parser())
+    parser.set_defaults(**launch.defaults)
+    given = EngineArgs.from_cli_args(parser.parse_args(["--model", launch.model, *launch.flags]))
+    if given.worker_extension_cls:
+        raise CouldNotRun("The tools use --worker-extension-cls themselves: leave it out.")
+    if given.data_parallel_size > 1:
+        raise CouldNotRun("The tools run one data-parallel rank: leave --data-parallel-size out.")
+    additional = dict(given.additional_config or {})
+    options = additional.pop(SECTION, {})
+    if launch.drafter == "ours":
+        if not isinstance(options, dict) or options.get("enabled") is False:
+            raise CouldNotRun(f"The tools switch the plugin on themselves: {SECTION}={options!r}.")
+        additional[SECTION] = {"enabled": True} | options
+    return replace(
+        given,
+        speculative_config=_speculation(launch, given.speculative_config or {}),
+        additional_config=additional,
+        enforce_eager=given.enforce_eager or launch.eager,
+        worker_extension_cls=launch.observer,
+    )
+
+
+def _speculation(launch: Launch, given: dict[str, Any]) -> dict[str, Any] | None:
+    for key in given.keys() & _OWN_OPTIONS:
+        raise CouldNotRun(f"Give {key} with {_OWN_OPTIONS[key]}, not in --speculative-config.")
+    own = zip(_OWN_OPTIONS, (launch.draft, launch.method, launch.positions), strict=True)
+    return None if launch.drafter == "plain" else given | dict(own)
+
+
+def wants_graphs(arguments: Any) -> bool:
+    """By what the user wrote, because the host may lower the mode without a word."""
+    mode = arguments.compilation_config.cudagraph_mode or CUDAGraphMode.FULL_AND_PIECEWISE
+    eager = arguments.enforce_eager or arguments.speculative_config.get("enforce_eager")
+    return mode.has_full_cudagraphs() and not eager

@@ -1,0 +1,82 @@
+"""The file that `ascend-spec accept` writes and reads."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError, model_validator
+
+from ascend_spec.observe.runs import CouldNotRun, Prompt
+from ascend_spec.tools.accept.gate import GROUPS
+
+FORMAT, VERSION = "ascend-spec-baseline", 1
+
+
+class Work(BaseModel):
+    """What two runs must share to be compared. The draft is left out: it is what gets tested."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    model: str  # the last part of its name, since folders differ between machines
+    k: int
+    max_tokens: int
+    prompts: int
+    prompts_sha256: str
+
+    @classmethod
+    def of(cls, model: str, k: int, max_tokens: int, prompts: list[Prompt]) -> "Work":
+        text = json.dumps([prompt.messages for prompt in prompts], sort_keys=True)
+        name = (Path(model).absolute() if Path(model).is_dir() else Path(model)).name
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        return cls(
+            model=name, k=k, max_tokens=max_tokens, prompts=len(prompts), prompts_sha256=digest
+        )
+
+
+class Baseline(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    format: Literal["ascend-spec-baseline"] = "ascend-spec-baseline"
+    version: Literal[1] = 1
+    work: Work
+    draft: str | None
+    device: str
+    graph_replays: NonNegativeInt
+    groups: list[list[NonNegativeInt]]  # each: steps, then the accepted count of each position
+
+    @model_validator(mode="after")
+    def _counts_add_up(self) -> "Baseline":
+        for number, counts in enumerate(self.groups):
+            if len(counts) != 1 + self.work.k or counts != sorted(counts, reverse=True):
+                raise ValueError(f"group {number} is not {1 + self.work.k} falling counts")
+        if len(self.groups) != min(GROUPS, self.work.prompts) or not any(g[0] for g in self.groups):
+            raise ValueError("groups are missing or empty")
+        return self
+
+    def check_comparable(self, work: Work, path: Path) -> None:
+        for name, stored in self.work:
+            if stored != (now := getattr(work, name)):
+                raise CouldNotRun(
+                    f"{path} was written for {name} = {stored}, but this run has {now}. Run as "
+                    "it was run, or write a new one with --update."
+                )
+
+
+def read_baseline(path: Path) -> Baseline:
+    try:
+        stored = json.loads(path.read_bytes())  # which takes a BOM, and UTF-16
+    except OSError as error:
+        raise CouldNotRun(f"cannot read {path}: {error.strerror}. --update writes one.") from None
+    except ValueError as error:
+        raise CouldNotRun(f"{path} is not JSON: {error}") from None
+    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+        raise CouldNotRun(f"{path} is not an ascend-spec baseline.")
+    if stored.get("version") != VERSION:
+        raise CouldNotRun(f"{path} has version {stored.get('version')!r}: upgrade ascend-spec.")
+    try:
+        return Baseline.model_validate(stored)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "groups"
+        raise CouldNotRun(f"{path} is damaged at {place}: {first['msg']}") from None

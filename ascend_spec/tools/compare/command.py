@@ -1,0 +1,126 @@
+"""`ascend-spec compare`: runs the same prompts twice, and names the first difference."""
+
+from argparse import Namespace
+from dataclasses import asdict, replace
+from typing import Any
+
+from ascend_spec.observe.engine import EngineProcess
+from ascend_spec.observe.runs import CouldNotRun, Launch, Prepared, Trace, accepted_by_position
+from ascend_spec.tools import engines
+from ascend_spec.tools.compare.divergence import Agreement, Comparison, Side
+from ascend_spec.tools.compare.report import render_report
+from ascend_spec.tools.output import Outcome, check_writable, table, write_whole
+from ascend_spec.tools.prompts.load import load_prompts
+
+TRACER = "ascend_spec.observe.tracer.Tracer"
+_BUILT_IN_PROMPTS = 8
+_OTHERS: dict[str, dict[str, Any]] = {
+    "eager": {"eager": True},
+    "stock": {"drafter": "stock"},
+    "plain": {"drafter": "plain", "observer": ""},
+}
+
+
+def record(
+    engine: EngineProcess, name: str, prompts: list[list[int]], max_tokens: int, traced: bool = True
+) -> Side:
+    if traced:
+        engine.call("ask_workers", "start_tracing")
+    completions = engines.generate(engine, prompts, max_tokens=max_tokens, logprobs=2)
+    ranks = engine.call("ask_workers", "read_trace") if traced else []
+    rows = [row for rank in ranks for row in rank.rows]
+    stray = [slot for rank in ranks for slot in rank.stray_slots]
+    return Side(name, completions, Trace(rows, stray))
+
+
+def _run_side(
+    name: str, launch: Launch, prompts: list[list[int]], max_tokens: int
+) -> tuple[Side, int]:
+    """The run, and how many of its steps replayed our graph."""
+    with engines.started(launch) as engine:
+        side = record(engine, name, prompts, max_tokens, traced=bool(launch.observer))
+        return side, engines.graph_replays(engine) if launch.drafter == "ours" else 0
+
+
+def _run_both(args: Namespace, launch: Launch, prepared: Prepared) -> tuple[Side, Side, int]:
+    if args.against == "eager" and not prepared.wants_graphs:
+        raise CouldNotRun(
+            "These flags rule out a draft graph. Drop them, or use another --against."
+        )
+    work = (prepared.prompts, args.max_tokens)
+    if args.against != "reference":
+        ours, replays = _run_side("ascend-spec", launch, *work)
+        theirs, _ = _run_side(args.against, replace(launch, **_OTHERS[args.against]), *work)
+        return ours, theirs, replays
+    if prepared.draft_window:
+        raise CouldNotRun("--against reference does not take a draft_window.")
+    from ascend_spec.tools.compare.against_reference import load_reference, reference_side  # slow
+
+    reference = load_reference(launch)
+    ours, replays = _run_side("ascend-spec", launch, *work)
+    return ours, reference_side(reference, prepared.prompts, ours), replays
+
+
+def _acceptance(side: Side, positions: int) -> dict[str, Any] | None:
+    steps, accepted = accepted_by_position(side.completions, positions)
+    if not steps:
+        return None
+    rates = [count / steps for count in accepted]
+    return {"steps": steps, "by_position": rates, "length": 1 + sum(rates)}
+
+
+def _findings(found: Agreement, other: str, prompts: int, never_replayed: bool) -> list[str]:
+    faults = [each for each in found.differences if not each.near_tie]
+    ties = [each for each in found.differences if each.near_tie]
+    lines = [f"Outputs: {found.equal_outputs} of {prompts} equal"]
+    if found.compared_drafts:
+        lines.append(f"Drafts: {found.equal_drafts} of {found.compared_drafts} equal")
+    if ties:
+        lines.append(
+            f"Near-ties, which rounding explains: {len(ties)}. First: {ties[0].describe(other)}"
+        )
+    if never_replayed:
+        lines.append("FAULT: graph mode was asked for, but no step replayed a draft graph.")
+    if faults:
+        lines.append(f"FAULT, first at {faults[0].describe(other)}")
+    return lines if faults or never_replayed else [*lines, "No fault."]
+
+
+def run(args: Namespace) -> Outcome:
+    prompts = load_prompts(
+        args.prompts, args.limit or (None if args.prompts else _BUILT_IN_PROMPTS)
+    )
+    if args.report:
+        check_writable(args.report)
+    launch = replace(engines.launch_from(args, args.k), observer=TRACER)
+    prepared = engines.prepare(launch, prompts, args.max_tokens)
+    ours, theirs, replays = _run_both(args, launch, prepared)
+
+    found = Comparison(prepared.prompts, ours, theirs, prepared.dtype).agreement()
+    never_replayed = prepared.wants_graphs and not replays
+    findings = _findings(found, theirs.name, len(prompts), never_replayed)
+    acceptance = {s.name: each for s in (ours, theirs) if (each := _acceptance(s, args.k))}
+    title = f"ascend-spec against {args.against}, {prepared.dtype}, {replays} draft graph replays"
+    if args.report:
+        facts = {"Device": args.device, "Model": args.model, "Draft": args.draft}
+        page = render_report(title, facts, findings, prompts, [ours, theirs], args.k)
+        write_whole(args.report, page)
+
+    headers = ["accepted", *(f"position {at}" for at in range(args.k)), "length"]
+    rows = [
+        [name, *(f"{rate:.1%}" for rate in each["by_position"]), f"{each['length']:.3f}"]
+        for name, each in acceptance.items()
+    ]
+    fault = next((each for each in found.differences if not each.near_tie), None)
+    data = {
+        "against": args.against,
+        "dtype": prepared.dtype,
+        "prompts": len(prompts),
+        "graph_replays": replays,
+        **{name: value for name, value in vars(found).items() if name != "differences"},
+        "near_ties": sum(each.near_tie for each in found.differences),
+        "first_fault": fault and asdict(fault),
+        "acceptance": acceptance,
+    }
+    text = "\n\n".join([title, table(headers, rows), "\n".join(findings)])
+    return Outcome(fault is None and not never_replayed, text, data)

@@ -1,0 +1,52 @@
+"""The page that `compare --report` writes."""
+
+from pathlib import Path
+from statistics import mean
+
+from jinja2 import Environment
+
+from ascend_spec.observe.runs import Prompt, accepted_by_position
+from ascend_spec.tools.compare.divergence import Side
+from ascend_spec.tools.output.plots import bar_chart
+
+_CONTEXT_BINS = 8
+
+
+def _by_position(sides: list[Side], positions: int) -> str:
+    series = {}
+    for side in sides:
+        steps, accepted = accepted_by_position(side.completions, positions)
+        series[side.name] = [100 * count / steps for count in accepted]
+    labels = [str(position) for position in range(positions)]
+    return bar_chart("Acceptance by position", ("draft position", "% of steps"), labels, series)
+
+
+def _by_context(sides: list[Side]) -> str:
+    steps = {side.name: [s for each in side.completions for s in each.steps] for side in sides}
+    contexts = [context for own in steps.values() for context, _ in own]
+    width = -(-(max(contexts) - min(contexts) + 1) // _CONTEXT_BINS)
+    bins = [range(low, low + width) for low in range(min(contexts), max(contexts) + 1, width)]
+    series = {}
+    for name, own in steps.items():
+        counts = [[accepted for context, accepted in own if context in each] for each in bins]
+        series[name] = [1 + mean(each) if each else None for each in counts]
+    labels = [f"{each[0]}-{each[-1]}" for each in bins]
+    axes = ("context, in tokens", "tokens a step")
+    return bar_chart("Acceptance length by context length", axes, labels, series)
+
+
+def render_report(
+    title: str,
+    facts: dict[str, str],
+    findings: list[str],
+    prompts: list[Prompt],
+    sides: list[Side],
+    positions: int,
+) -> str:
+    drafting = [side for side in sides if any(each.steps for each in side.completions)]
+    plots = [_by_position(drafting, positions), _by_context(drafting)] if drafting else []
+    source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
+    template = Environment(autoescape=True).from_string(source)
+    return template.render(
+        title=title, facts=facts, findings=findings, plots=plots, prompts=prompts, sides=sides
+    )

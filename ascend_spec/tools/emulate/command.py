@@ -1,0 +1,42 @@
+"""`ascend-spec emulate`: replaces this process with a command that sees the emulated NPU."""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from ascend_spec.emulator import launcher
+from ascend_spec.observe.runs import CouldNotRun
+
+
+def _run_emulated(command: Sequence[str], memory_gib: float) -> NoReturn:
+    env = launcher.environment(os.environ, memory_gib)
+    # `vllm` and `python` are those beside this command, whether or not its venv is activated.
+    env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", os.defpath)])
+    try:
+        os.execvpe(command[0], list(command), env)
+    except OSError as error:
+        raise CouldNotRun(f"cannot run {command[0]!r}: {error.strerror}") from None
+
+
+def run(args: Namespace) -> NoReturn:
+    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not command:
+        raise CouldNotRun("no command given. Try: ascend-spec emulate -- vllm serve MODEL")
+    if (real := launcher.real_torch_npu()) and not args.force:
+        raise CouldNotRun(f"a real torch_npu is installed at {real}. Pass --force to hide it.")
+    _run_emulated(command, args.memory_gib)
+
+
+def settle_device(asked: str, argv: Sequence[str]) -> str:
+    """Starts this command again on the emulated NPU, if that is the one to use."""
+    has_npu = launcher.real_torch_npu() is not None
+    if asked == "npu" and not has_npu:
+        raise CouldNotRun("--device npu, but no real torch_npu is in reach. Try --device emulated.")
+    if has_npu and asked != "emulated":
+        return "npu"
+    if not launcher.is_active():
+        _run_emulated([sys.executable, "-m", "ascend_spec", *argv], launcher.DEFAULT_MEMORY_GIB)
+    return "emulated"
