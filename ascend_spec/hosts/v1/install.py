@@ -35,7 +35,7 @@ def _check_config(create: Callable[..., Any], engine_args: Any, args: Any, kwarg
     """In the front end, so that a refusal is the last thing that the user reads."""
     if not _enabled(engine_args):
         return create(*args, **kwargs)
-    from ascend_spec.hosts.v1 import support
+    from ascend_spec.hosts.v1 import fixes, support
 
     support.check_versions()
     from ascend_spec.hosts.v1.draft_config import check_checkpoint  # needs that version of vLLM
@@ -44,6 +44,7 @@ def _check_config(create: Callable[..., Any], engine_args: Any, args: Any, kwarg
     vllm_config = create(*args, **kwargs)
     support.check_setup(vllm_config)
     check_checkpoint(vllm_config)
+    fixes.apply_to_front_end(vllm_config)
     return vllm_config
 
 
