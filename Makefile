@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 REQUIREMENTS := ascend_spec/emulator/requirements.txt
+LIKE_HARDWARE := ascend_spec/emulator/like-hardware.txt
+SITE_PACKAGES = $$($(BIN)/python -c "import sysconfig; print(sysconfig.get_path('purelib'))")
 
 # With a real torch_npu, the venv borrows the machine's own torch, vllm and vllm-ascend.
 HAS_NPU := $(shell $(PYTHON) -I -c "from importlib.util import find_spec as f; print(f('torch_npu') and 'yes' or '')")
@@ -10,11 +12,12 @@ RUN := $(if $(HAS_NPU),$(BIN)/python,$(BIN)/ascend-spec emulate -- python)
 
 setup: .venv/installed
 
-.venv/installed: $(REQUIREMENTS) requirements-dev.txt pyproject.toml
+.venv/installed: $(REQUIREMENTS) $(LIKE_HARDWARE) requirements-dev.txt pyproject.toml
 ifeq ($(HAS_NPU),)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install $$(grep '^torch==' $(REQUIREMENTS))
 	$(BIN)/pip install --no-deps -r $(REQUIREMENTS)
+	$(BIN)/pip install --no-deps --upgrade --target "$(SITE_PACKAGES)/ascend-spec-like-hardware" -r $(LIKE_HARDWARE)
 else
 	$(PYTHON) -m venv --system-site-packages .venv
 endif

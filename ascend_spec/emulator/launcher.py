@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from ascend_spec.emulator import vendor
+
 SITE = Path(__file__).parent / "site"
 REQUIREMENTS = Path(__file__).parent / "requirements.txt"
 MEMORY_VARIABLE = "ASCEND_SPEC_EMULATED_GIB"
+LIKE_HARDWARE_VARIABLE = "ASCEND_SPEC_LIKE_HARDWARE"
 DEFAULT_MEMORY_GIB = 4.0
 
 _DEFAULTS = {
@@ -41,8 +44,19 @@ def is_active() -> bool:
     )
 
 
-def environment(base: Mapping[str, str], memory_gib: float) -> dict[str, str]:
+def is_like_hardware() -> bool:
+    """Whether this process is to run the host's Triton kernels, custom ops and graph compiler."""
+    return os.environ.get(LIKE_HARDWARE_VARIABLE) == "1"
+
+
+def environment(
+    base: Mapping[str, str], memory_gib: float, like_hardware: bool = False
+) -> dict[str, str]:
+    """`base` may be that of either mode. Raises `vendor.NotInstalled` if the mode cannot run."""
+    if like_hardware:
+        vendor.folder()
     env = {**_DEFAULTS, **base, MEMORY_VARIABLE: str(memory_gib)}
+    env[LIKE_HARDWARE_VARIABLE] = str(int(like_hardware))
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SITE), base.get("PYTHONPATH")]))
     env.pop("ASCEND_HOME_PATH", None)  # CANN's kernels cannot run on host memory
     return env

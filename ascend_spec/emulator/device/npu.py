@@ -72,6 +72,11 @@ def device(card: Any) -> Iterator[None]:
         set_device(previous)
 
 
+def set_compile_mode(jit_compile: bool = False) -> None:
+    if jit_compile:
+        raise NotImplementedError("the emulated NPU does not compile ops just in time")
+
+
 def get_soc_version() -> int:
     return _ATLAS_A2
 

@@ -13,7 +13,8 @@ from ascend_spec.emulator.device.work import DeviceError
 # float32 is this emulator's extension, for exact comparisons. The NPU's attention ops lack it.
 FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32)
 
-_libraries = {namespace: torch.library.Library(namespace, "DEF") for namespace in ("npu", "atb")}
+_TORCH_NPU_NAMESPACES = ("npu", "atb")
+_library = functools.cache(lambda namespace: torch.library.Library(namespace, "FRAGMENT"))
 
 # torch_npu.NAME, for each op defined
 exported: dict[str, Any] = {}
@@ -51,11 +52,13 @@ def define(
 ) -> None:
     """`check` sees what the host knows, at launch. `kernel` checks what lies in device memory."""
     namespace, signature = schema.split("::")
-    library = _libraries[namespace]
+    library = _library(namespace)
     library.define(signature)
     full_name = signature.partition("(")[0]
     name, _, overload = full_name.partition(".")
-    exported[name] = packet = getattr(getattr(torch.ops, namespace), name)
+    packet = getattr(getattr(torch.ops, namespace), name)
+    if namespace in _TORCH_NPU_NAMESPACES:
+        exported[name] = packet
     op = getattr(packet, overload or "default")
 
     @functools.wraps(kernel)
@@ -68,3 +71,12 @@ def define(
 
     library.impl(full_name, on_device, "PrivateUse1")
     library.impl(full_name, meta, "Meta")
+
+
+def declare(schema: str, meta: Callable[..., object]) -> None:
+    """An op that can be traced, but not run."""
+
+    def refuse(*args: object, **kwargs: object) -> None:
+        raise NotImplementedError(f"the emulated NPU does not implement {schema.partition('(')[0]}")
+
+    define(schema, refuse, meta, check=refuse)

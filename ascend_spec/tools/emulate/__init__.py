@@ -16,5 +16,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="GIB",
         help="memory of each emulated card (%(default)s)",
     )
+    parser.add_argument(
+        "--like-hardware",
+        action="store_true",
+        help="run the host's Triton kernels, custom ops and graph compiler, as a card does",
+    )
     parser.add_argument("--force", action="store_true", help="hide an installed torch_npu")
     parser.add_argument("command", nargs=REMAINDER, metavar="-- COMMAND...")

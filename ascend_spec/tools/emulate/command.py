@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from ascend_spec.emulator import launcher
+from ascend_spec.emulator import launcher, vendor
 from ascend_spec.observe.runs import CouldNotRun
 
 
-def _run_emulated(command: Sequence[str], memory_gib: float) -> NoReturn:
-    env = launcher.environment(os.environ, memory_gib)
+def _run_emulated(command: Sequence[str], memory_gib: float, like_hardware: bool) -> NoReturn:
+    try:
+        env = launcher.environment(os.environ, memory_gib, like_hardware)
+    except vendor.NotInstalled as error:
+        raise CouldNotRun(str(error)) from None
     # `vllm` and `python` are those beside this command, whether or not its venv is activated.
     env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", os.defpath)])
     try:
@@ -27,7 +30,7 @@ def run(args: Namespace) -> NoReturn:
         raise CouldNotRun("no command given. Try: ascend-spec emulate -- vllm serve MODEL")
     if (real := launcher.real_torch_npu()) and not args.force:
         raise CouldNotRun(f"a real torch_npu is installed at {real}. Pass --force to hide it.")
-    _run_emulated(command, args.memory_gib)
+    _run_emulated(command, args.memory_gib, args.like_hardware)
 
 
 def settle_device(asked: str, argv: Sequence[str]) -> str:
@@ -38,5 +41,6 @@ def settle_device(asked: str, argv: Sequence[str]) -> str:
     if has_npu and asked != "emulated":
         return "npu"
     if not launcher.is_active():
-        _run_emulated([sys.executable, "-m", "ascend_spec", *argv], launcher.DEFAULT_MEMORY_GIB)
+        again = [sys.executable, "-m", "ascend_spec", *argv]
+        _run_emulated(again, launcher.DEFAULT_MEMORY_GIB, launcher.is_like_hardware())
     return "emulated"
