@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any
 
 SECTION = "ascend_spec"
+MAX_POSITIONS = 15  # the attention op takes at most 16 query rows for a decode
+LONGEST_WINDOW = 2**31 - 1  # the kernels count tokens in int32
 
 
 class UnsupportedSetup(ValueError):
@@ -17,19 +18,21 @@ class Options:
     audit: bool = False
     wait_for_lengths: bool = False
     draft_window: int | None = None
+    check_host: bool = True
 
     def __post_init__(self) -> None:
-        for name in ("enabled", "audit", "wait_for_lengths"):
+        for name in ("enabled", "audit", "wait_for_lengths", "check_host"):
             if not isinstance(value := getattr(self, name), bool):
                 raise UnsupportedSetup(f"{SECTION}.{name} must be true or false, not {value!r}.")
         window = self.draft_window
-        if window is not None and (type(window) is not int or window < 1):
+        if window is not None and (type(window) is not int or not 1 <= window <= LONGEST_WINDOW):
             raise UnsupportedSetup(
-                f"{SECTION}.draft_window must be a positive number of tokens, not {window!r}."
+                f"{SECTION}.draft_window must be a number of tokens from 1 to {LONGEST_WINDOW}, "
+                f"not {window!r}."
             )
 
     @classmethod
-    def parse(cls, additional_config: Any) -> "Options":
+    def parse(cls, additional_config: object) -> "Options":
         if not isinstance(additional_config, Mapping):
             return cls()
         example = f'Write {{"{SECTION}": {{"enabled": true}}}}.'

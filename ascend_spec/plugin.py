@@ -2,7 +2,7 @@
 
 import functools
 
-from ascend_spec.hosts.v1.install import install
+from ascend_spec.hosts.common.switch import install
 
 
 @functools.cache

@@ -12,7 +12,7 @@ os.environ["VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"] = "120"
 os.environ["CI"] = "true"  # torch is stricter with it, and users' acceptance gates run with it
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
 
-from ascend_spec.reference.by_method import REFERENCES
+from ascend_spec.observe.against_reference import load_reference
 from ascend_spec.reference.tiny_models import build_pair
 from tests.harness import workloads
 from tests.harness.compare import assert_exact
@@ -86,7 +86,7 @@ def tiny_pair(tmp_path_factory):
 def open_bench(tiny_pair):
     def start(setup):
         pair = tiny_pair(setup)
-        return Bench(setup, pair, REFERENCES[setup.method](*pair))
+        return Bench(setup, pair, load_reference(setup.method, *pair))
 
     return start
 

@@ -1,1 +1,1 @@
-"""Finds what is wrong with a draft checkpoint, with no NPU and no engine."""
+"""Reads a draft's files and holds the rules that all families share. It needs no NPU or engine."""

@@ -20,7 +20,7 @@ class UnreadableCheckpoint(ValueError):
 @dataclass(frozen=True)
 class Stored:
     shape: tuple[int, ...]
-    read: Callable[[slice], Tensor]  # some of its rows
+    read: Callable[[], Tensor]  # a view of the file, as far as its format allows
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -49,9 +49,9 @@ def read_tensors(folder: Path, pickles: bool = True) -> dict[str, Stored]:
 
 
 def _from_safetensors(path: Path) -> dict[str, Stored]:
-    def read(name: str, rows: slice) -> Tensor:
+    def read(name: str) -> Tensor:
         with safe_open(path, "pt") as file:
-            return file.get_slice(name)[rows]
+            return file.get_tensor(name)
 
     try:
         with safe_open(path, "pt") as file:
@@ -74,4 +74,4 @@ def _from_pickle(path: Path) -> dict[str, Stored]:
         ) from None
     if not isinstance(loaded, dict) or not all(map(torch.is_tensor, loaded.values())):
         raise UnreadableCheckpoint(f"{path} is not a flat dictionary of tensors: export the model.")
-    return {name: Stored(tuple(value.shape), value.__getitem__) for name, value in loaded.items()}
+    return {name: Stored(tuple(value.shape), value.detach) for name, value in loaded.items()}

@@ -1,7 +1,6 @@
 """A draft's config as vLLM 0.23 reads it, in each of the four formats that trainers write."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 # vLLM's model honours these, but its reader of speculators configs does not pass them on.
@@ -28,18 +27,14 @@ _KEYS_WITHOUT_EFFECT = {
 _LAYER_IDS = "eagle_aux_hidden_state_layer_ids"
 
 
-def rotary_is_extensible(parameters: Mapping[str, Any] | None) -> bool:
-    """Whether the frequencies are the same however long the table is."""
+def rotary_kind(parameters: Mapping[str, Any] | None) -> str:
     parameters = parameters or {}
-    return parameters.get("rope_type", parameters.get("type", "default")) in ("default", "llama3")
+    return parameters.get("rope_type", parameters.get("type", "default"))
 
 
-@dataclass(frozen=True)
-class Target:
-    hidden_size: int
-    vocab_size: int
-    num_hidden_layers: int
-    context: int
+def rotary_is_extensible(parameters: Mapping[str, Any] | None) -> bool:
+    """Whether the frequencies are the same however long the table is, and it may be any length."""
+    return rotary_kind(parameters) in ("default", "llama3")
 
 
 class DraftConfig:
@@ -78,9 +73,8 @@ class DraftConfig:
     def given_layer_ids(self) -> list[int] | None:
         return self.get(_LAYER_IDS) or self.eagle_config.get(_LAYER_IDS)
 
-    def layer_ids(self, target: Target) -> list[int]:
-        """The target layers whose inputs the draft is given."""
-        depth = target.num_hidden_layers
+    def layer_ids(self, depth: int) -> list[int]:
+        """Of a target with so many layers, those whose inputs the draft is given."""
         return self.given_layer_ids or [2, depth // 2, depth - 3]
 
     @property
@@ -91,40 +85,18 @@ class DraftConfig:
     def rotary(self) -> Mapping[str, Any] | None:
         return self.get("rope_parameters", self.get("rope_scaling"))
 
-    def tensor_shapes(self, target: Target) -> dict[str, tuple[int, ...]]:
-        """What vLLM's EAGLE3 model must be given. Embeddings and d2t are optional."""
-        width = self.get("hidden_size")
-        shapes = {"norm.weight": (width,), "lm_head.weight": (self.draft_vocab_size, width)}
-        for index in range(self.get("num_hidden_layers")):
-            layer = self._layer_shapes(2 * width if index == 0 else width)
-            shapes |= {f"layers.{index}.{name}": shape for name, shape in layer.items()}
-        if self.eagle_config.get("use_aux_hidden_state", True):
-            states, each = len(self.layer_ids(target)), self.get("target_hidden_size", width)
-            shapes["fc.weight"] = (width, states * each)
-            if self.eagle_config.get("norm_before_fc", self.get("norm_before_fc")):
-                shapes["input_norm.weight"] = (states * each,)
-            if self.get("fc_norm"):
-                shapes |= {f"fc_norm.{index}.weight": (each,) for index in range(states)}
-        return shapes
+    @property
+    def rotary_positions(self) -> int:
+        """The length of the table that vLLM builds."""
+        rotary, length = self.rotary or {}, self.get("max_position_embeddings", 2048)
+        if rotary_kind(rotary) == "yarn":
+            length = rotary.get("original_max_position_embeddings", length)
+        if rotary_kind(rotary) in ("yarn", "linear"):
+            return int(length * rotary.get("factor", 1))
+        return length
 
-    def _layer_shapes(self, inputs: int) -> dict[str, tuple[int, ...]]:
-        width, inner = self.get("hidden_size"), self.get("intermediate_size")
-        heads = self.get("num_attention_heads")
-        size = self.get("head_dim", width // heads)
-        keys = self.get("num_key_value_heads", heads) * size
-        matrices = {
-            "self_attn.q_proj": (heads * size, inputs),
-            "self_attn.k_proj": (keys, inputs),
-            "self_attn.v_proj": (keys, inputs),
-            "self_attn.o_proj": (width, heads * size),
-            "mlp.gate_proj": (inner, width),
-            "mlp.up_proj": (inner, width),
-            "mlp.down_proj": (width, inner),
-        }
-        shapes: dict[str, tuple[int, ...]] = {}
-        for name, shape in matrices.items():
-            shapes[f"{name}.weight"] = shape
-            if self.get("mlp_bias" if name.startswith("mlp") else "attention_bias"):
-                shapes[f"{name}.bias"] = shape[:1]
-        norms = ("input_layernorm", "hidden_norm", "post_attention_layernorm")
-        return shapes | {f"{norm}.weight": (width,) for norm in norms}
+    @property
+    def slides(self) -> bool:
+        """Trainers copy a Qwen target's window together with the key that switches it off."""
+        on_by_default = self.get("model_type") not in ("qwen2", "qwen3", "mimo")
+        return bool(self.get("sliding_window") and self.get("use_sliding_window", on_by_default))

@@ -6,10 +6,18 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ascend_spec.core.step import PLAN_FIELDS, Shape
+from ascend_spec.core.step import PLAN_FIELDS, Shape, Sizes
 
 # Keeps each position's slice 512-byte aligned, so that no two cores write one cache line.
 _ALIGNMENT = 128
+
+
+@dataclass(frozen=True)
+class TargetBuffers:
+    """The host's own persistent buffers, which the graph reads by address."""
+
+    input_ids: Tensor  # [tokens], of the whole batch even when its rows are split
+    block_table: Tensor  # [reqs, table_width]
 
 
 @dataclass(frozen=True)
@@ -17,7 +25,7 @@ class PositionViews:
     """What one draft position reads."""
 
     input_ids: Tensor  # [rows]
-    positions: Tensor  # [rows]
+    positions: Tensor  # [rows]: each row's index among its request's tokens
     slots: Tensor  # [rows * pcp_size]
     block_table: Tensor  # [reqs, table_width]
     visible_keys: Tensor  # [reqs * rows of each]
@@ -29,7 +37,7 @@ class BatchViews:
     """What the host touches in a step of so many requests, with no padding."""
 
     plan: Tensor  # [1 + reqs, PLAN_FIELDS]
-    states: Tensor  # [reqs, K + 1, state_width]
+    states: Tensor  # [reqs, W, state_width]
     next_ids: Tensor  # [reqs]
     valid_counts: Tensor  # [reqs]
     tokens: Tensor  # [reqs, K]
@@ -38,28 +46,32 @@ class BatchViews:
 
 @dataclass(frozen=True)
 class DraftBuffers:
-    """Each buffer has one writer. Its comment gives its shape, for K positions, and its reader."""
+    """Each buffer has one writer. Its comment gives its shape, and its reader.
 
+    K is the number of positions, and W the verify width.
+    """
+
+    sizes: Sizes
     # Written from the host.
     plan: Tensor  # [1 + reqs, PLAN_FIELDS]; both kernels
-    states: Tensor  # [reqs * (K + 1), state_width]; a graph's position 0. They are the target's
+    states: Tensor  # [reqs * W, state_width]; a graph's position 0. They are the target's
     # Written by accept_tokens.
-    next_ids: Tensor  # [reqs]; fill_metadata, and the runner
-    valid_counts: Tensor  # [reqs]; the runner
+    next_ids: Tensor  # [reqs]; fill_metadata, and the host
+    valid_counts: Tensor  # [reqs]; the host
     rejected: Tensor  # [reqs]; fill_metadata
     seq_lens: Tensor  # [K, reqs]; fill_metadata, which derives the next five from it
     # Written by fill_metadata.
     positions: Tensor  # [K, rows]; the rotary embedding
     slots: Tensor  # [K, rows * pcp_size]; the KV cache write
     block_tables: Tensor  # [K, reqs, table_width]; attention
-    visible_keys: Tensor  # [K, reqs * (K + 1)]; sharded attention, for its masks
+    visible_keys: Tensor  # [K, reqs * W]; sharded attention, for its masks
     exact_rows: Tensor  # [K, reqs]; unsharded attention, when its lengths are only bounds
     input_ids: Tensor  # [rows]; the embedding at position 0
     sample_rows: Tensor  # [reqs]; the loop, to pick the rows that it drafts from
     sample_sources: Tensor  # [reqs]; the loop, to pick them among all ranks' after a split prefill
     # Written by the loop.
     tokens: Tensor  # [K, reqs]; the embedding at the next position
-    drafts: Tensor  # [reqs, K]; the runner, in its next step
+    drafts: Tensor  # [reqs, K]; the host, in its next step
 
     @cached_property
     def _decode_views(self) -> dict[tuple[int, Shape], PositionViews]:
@@ -72,10 +84,9 @@ class DraftBuffers:
     @classmethod
     def allocate(
         cls,
-        num_positions: int,
+        sizes: Sizes,
         capacity: Shape,
         table_width: int,
-        pcp_size: int,
         state_width: int,
         dtype: torch.dtype,
         device: torch.device,
@@ -84,17 +95,19 @@ class DraftBuffers:
             return torch.zeros(size, dtype=dtype, device=device)
 
         rows, reqs = (-(-n // _ALIGNMENT) * _ALIGNMENT for n in (capacity.rows, capacity.reqs))
+        num_positions, width = sizes.num_positions, sizes.verify_width
         return cls(
+            sizes=sizes,
             plan=zeros(1 + reqs, PLAN_FIELDS),
-            states=zeros(capacity.reqs * (num_positions + 1), state_width, dtype=dtype),
+            states=zeros(capacity.reqs * width, state_width, dtype=dtype),
             next_ids=zeros(reqs),
             valid_counts=zeros(reqs, dtype=torch.int64),
             rejected=zeros(reqs),
             seq_lens=zeros(num_positions, reqs),
             positions=zeros(num_positions, rows),
-            slots=zeros(num_positions, rows * pcp_size),
+            slots=zeros(num_positions, rows * sizes.layout.pcp_size),
             block_tables=zeros(num_positions, reqs, table_width),
-            visible_keys=zeros(num_positions, reqs * (num_positions + 1)),
+            visible_keys=zeros(num_positions, reqs * width),
             exact_rows=zeros(num_positions, reqs),
             input_ids=zeros(rows),
             sample_rows=zeros(reqs),
@@ -103,16 +116,12 @@ class DraftBuffers:
             drafts=zeros(reqs, num_positions, dtype=torch.int64),
         )
 
-    @property
-    def num_positions(self) -> int:
-        return self.seq_lens.shape[0]
-
     def for_batch(self, reqs: int) -> BatchViews:
         """Kept, because making a view costs the host about as much as a launch."""
         if reqs not in self._batch_views:
             self._batch_views[reqs] = BatchViews(
                 plan=self.plan[: 1 + reqs],
-                states=self.states.unflatten(0, (-1, self.num_positions + 1))[:reqs],
+                states=self.states.unflatten(0, (-1, self.sizes.verify_width))[:reqs],
                 next_ids=self.next_ids[:reqs],
                 valid_counts=self.valid_counts[:reqs],
                 tokens=self.tokens[:, :reqs].T,
@@ -121,8 +130,7 @@ class DraftBuffers:
         return self._batch_views[reqs]
 
     def views(self, position: int, shape: Shape) -> PositionViews:
-        """The one way in for dummy runs, capture, replay and eager steps alike."""
-        if shape.rows != shape.reqs * (self.num_positions + 1):  # too many such shapes to keep
+        if shape.rows != shape.reqs * self.sizes.verify_width:  # too many such shapes to keep
             return self._slice(position, shape)
         if (position, shape) not in self._decode_views:
             self._decode_views[position, shape] = self._slice(position, shape)
@@ -130,12 +138,11 @@ class DraftBuffers:
 
     def _slice(self, position: int, shape: Shape) -> PositionViews:
         rows = shape.rows_at(position)
-        slots_per_row = self.slots.shape[1] // self.positions.shape[1]
-        masked_rows = shape.reqs * (1 if position else self.num_positions + 1)
+        masked_rows = shape.reqs * (1 if position else self.sizes.verify_width)
         return PositionViews(
             input_ids=(self.tokens[position - 1] if position else self.input_ids)[:rows],
             positions=self.positions[position, :rows],
-            slots=self.slots[position, : rows * slots_per_row],
+            slots=self.slots[position, : rows * self.sizes.layout.pcp_size],
             block_table=self.block_tables[position, : shape.reqs],
             visible_keys=self.visible_keys[position, :masked_rows],
             exact_rows=self.exact_rows[position, : shape.reqs],

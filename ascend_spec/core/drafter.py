@@ -1,94 +1,139 @@
-"""The draft loop. Eager steps run it, and graphs are captures of it."""
+"""A step of the drafter, top to bottom. Eager steps run `_run`, and graphs are captures of it."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ascend_spec import ops
-from ascend_spec.core.buffers import DraftBuffers, PositionViews
-from ascend_spec.core.kv_layout import KVLayout
-from ascend_spec.core.step import PLAN_FIELDS, Shape, StepPlan
-
-
-class DraftModel(Protocol):
-    """What a host supplies."""
-
-    def first_states(self, target_states: Tensor) -> Tensor: ...
-
-    def forward(self, position: int, views: PositionViews, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """The states for the head, and those for the next position."""
-
-    def logits(self, hidden: Tensor) -> Tensor:
-        """Over the draft vocabulary."""
-
-    def to_target_ids(self, draft_ids: Tensor) -> Tensor: ...
-
-    def gather_across_ranks(self, rows: Tensor) -> Tensor:
-        """Concatenates `rows` from all ranks that share a prompt's rows."""
+from ascend_spec.core.buffers import DraftBuffers, TargetBuffers
+from ascend_spec.core.key_lengths import KeyLengths
+from ascend_spec.core.seams import DraftModel, Host, Position, TargetStates, TaskUpdate, TokenChoice
+from ascend_spec.core.stats import DraftStats
+from ascend_spec.core.step import PLAN_FIELDS, Shape, Sizes, StepPlan
+from ascend_spec_graph.audit import AddressAudit
+from ascend_spec_graph.updatable import GraphResources, UpdatableGraph
 
 
 @dataclass(frozen=True)
-class TargetBuffers:
-    """The runner's own persistent buffers, which the graph reads by address."""
+class _Captured:
+    graph: UpdatableGraph
+    update: TaskUpdate
+    audit: AddressAudit | None
 
-    input_ids: Tensor  # [tokens], of the whole batch even when its rows are split
-    block_table: Tensor  # [reqs, table_width]
 
-
-class DraftLoop:
+class Drafter:
     def __init__(
-        self, buffers: DraftBuffers, target: TargetBuffers, layout: KVLayout, max_model_len: int
+        self,
+        sizes: Sizes,
+        buffers: DraftBuffers,
+        target: TargetBuffers,
+        model: DraftModel,
+        choose: TokenChoice,
+        audited: Callable[[], object] | None = None,
     ) -> None:
+        """`audited` gives the host's tensors that a graph reads, to check before each replay."""
         ops.load()
-        self.buffers, self.target, self.layout = buffers, target, layout
-        self.max_model_len = max_model_len
+        self.sizes, self.buffers, self.target = sizes, buffers, target
+        self.model, self.choose, self._audited = model, choose, audited
+        self.graphs: dict[Shape, _Captured] = {}
+        self.stats = DraftStats()
 
-    def upload(self, plan: StepPlan) -> None:
+    # A real step is `accept` and then `draft`. Between them, the host starts to fetch the counts.
+
+    def accept(self, plan: StepPlan, sampled: Tensor) -> tuple[Tensor, Tensor]:
+        """Each request's next token, and how many it gained. `sampled` is [reqs, 1 or more]."""
+        sizes, b = self.sizes, self.buffers
+        if sizes.window is not None:
+            plan.narrow_to(sizes.window, sizes.layout.span)
+        self._upload(plan)
+        outputs = (b.next_ids, b.valid_counts, b.rejected, b.seq_lens)
+        torch.ops.ascend_spec.accept_tokens(
+            b.plan, sampled, *outputs, sizes.vocab_size, sizes.max_model_len
+        )
+        own = b.for_batch(plan.num_reqs)
+        return own.next_ids, own.valid_counts
+
+    def draft(
+        self,
+        plan: StepPlan,
+        states: TargetStates,
+        host: Host,
+        padded: Shape | None,
+        valid_counts_cpu: np.ndarray | None,
+    ) -> Tensor:
+        """The drafts, [reqs, K]. `padded` is the shape of the target's decode graph, if it ran."""
+        if padded is not None and padded in self.graphs:
+            # The target's states lie in the pool that all graphs share, where ours would wipe them.
+            self.buffers.for_batch(plan.num_reqs).states.copy_(states.by_request())
+            self._replay(self._begin(plan, padded, host, valid_counts_cpu), host)
+            self.stats.replays_by_size[padded.rows] += 1
+        else:
+            positions = self._begin(
+                plan, Shape(plan.num_rows, plan.num_reqs), host, valid_counts_cpu
+            )
+            self._run(positions, host, states.own_rows())
+            self.stats.eager_steps += 1
+        return self.publish(plan.num_reqs)
+
+    def publish(self, num_reqs: int) -> Tensor:
+        """Into memory that a dummy run before the next step leaves alone."""
+        own = self.buffers.for_batch(num_reqs)
+        return own.drafts.copy_(own.tokens)
+
+    def dummy_run(
+        self, shape: Shape, host: Host, uses_bounds: bool, resources: GraphResources | None = None
+    ) -> None:
+        """A step with no request: for profiling, warm-up, capture and idle data-parallel ranks.
+
+        With `resources` it runs as a graph, which it captures the first time.
+        """
+        plan = StepPlan.idle()
+        self._upload(plan)
+        positions = self._begin(plan, shape, host, None if uses_bounds else plan.drafts)
+        if resources is None:
+            staged = self.buffers.states
+            self._run(positions, host, staged.new_zeros(shape.rows, staged.shape[1]))
+        elif shape in self.graphs:
+            self._replay(positions, host)
+        else:
+            self._capture(positions, host, resources)
+
+    def _upload(self, plan: StepPlan) -> None:
         # New pinned memory each step: the last step's copy may not have read its own yet.
         staged = torch.empty((1 + plan.num_reqs, PLAN_FIELDS), dtype=torch.int32, pin_memory=True)
         plan.write_table(staged.numpy())
         self.buffers.for_batch(plan.num_reqs).plan.copy_(staged, non_blocking=True)
 
-    def accept(self, sampled: Tensor, vocab_size: int) -> None:
-        """Takes the sampler's [reqs, 1 or more] tokens for the uploaded plan."""
-        b = self.buffers
-        outputs = (b.next_ids, b.valid_counts, b.rejected, b.seq_lens)
-        torch.ops.ascend_spec.accept_tokens(
-            b.plan, sampled, *outputs, vocab_size, self.max_model_len
-        )
+    def _begin(
+        self, plan: StepPlan, shape: Shape, host: Host, valid_counts_cpu: np.ndarray | None
+    ) -> list[Position]:
+        """The one way to the buffers, so that capture and replay cannot drift apart."""
+        host.scope.agree(shape)
+        lengths = KeyLengths(self.sizes, plan, shape, valid_counts_cpu)
+        numbers = range(self.sizes.num_positions)
+        return [Position(number, self.buffers.views(number, shape), lengths) for number in numbers]
 
-    def stage(self, target_states: Tensor, num_reqs: int) -> None:
-        """Copies a uniform decode's states out of the pool that the graph will overwrite.
+    # The draft loop.
 
-        Once gathered from all ranks, each request has one copy of its rows a rank.
-        """
-        own = self.buffers.for_batch(num_reqs).states
-        row, column = target_states.stride()
-        request = row * own.shape[1] * self.layout.pcp_size
-        own.copy_(target_states.as_strided(own.shape, (request, row, column)))
-
-    def run(
-        self, model: DraftModel, shape: Shape, target_states: Tensor, split_prefill: bool = False
-    ) -> None:
+    def _run(self, positions: Sequence[Position], host: Host, states: Tensor) -> None:
         """Drafts every position into `buffers.tokens`."""
-        self.fill_metadata(shape)
-        hidden = model.first_states(target_states)
-        for position in range(self.buffers.num_positions):
-            for_head, hidden = model.forward(position, self.buffers.views(position, shape), hidden)
-            if position == 0:
-                for_head, hidden = self._sample(model, shape, split_prefill, for_head, hidden)
-            tokens = model.to_target_ids(model.logits(for_head).argmax(dim=-1))
-            self.buffers.tokens[position, : shape.reqs].copy_(tokens)
-
-    def publish(self, num_reqs: int) -> Tensor:
-        """The drafts, [reqs, K], in memory that a dummy run before the next step leaves alone."""
-        own = self.buffers.for_batch(num_reqs)
-        return own.drafts.copy_(own.tokens)
+        self.fill_metadata(positions[0].lengths.shape)
+        for position in positions:
+            metadata = None
+            if host.attention:
+                host.attention.prepare(position)
+                metadata = host.attention.metadata(position)
+            with host.scope.enter(position, metadata):
+                logits, states = self.forward(position, host, states)
+                self.buffers.tokens[position.number, : len(logits)].copy_(self.choose(logits))
 
     def fill_metadata(self, shape: Shape) -> None:
-        b, layout = self.buffers, self.layout
+        """One launch serves all positions, because nothing that it writes depends on a draft."""
+        b, layout = self.buffers, self.sizes.layout
         torch.ops.ascend_spec.fill_metadata(
             *(b.plan, b.seq_lens, b.next_ids, b.rejected),
             *(self.target.input_ids, self.target.block_table),
@@ -96,25 +141,57 @@ class DraftLoop:
             *(b.visible_keys, b.exact_rows),
             num_rows=shape.rows,
             num_reqs=shape.reqs,
-            max_model_len=self.max_model_len,
+            max_model_len=self.sizes.max_model_len,
             block_size=layout.block_size,
             world=layout.world,
             rank=layout.rank,
             interleave=layout.interleave,
             pcp_size=layout.pcp_size,
             pcp_rank=layout.pcp_rank,
-            cores=b.num_positions,
+            cores=self.sizes.num_positions,
         )
 
-    def _sample(
-        self, model: DraftModel, shape: Shape, split_prefill: bool, *states: Tensor
-    ) -> list[Tensor]:
-        """Each request's last accepted row. That of a split prefill lies on one rank only."""
-        sampled = [
-            state.index_select(0, self.buffers.sample_rows[: shape.reqs]) for state in states
-        ]
-        if not split_prefill:
-            return sampled
-        gathered = model.gather_across_ranks(torch.stack(sampled, dim=1))
-        owned = gathered.index_select(0, self.buffers.sample_sources[: shape.reqs])
+    def forward(self, position: Position, host: Host, states: Tensor) -> tuple[Tensor, Tensor]:
+        """A position's logits, and the next one's states. Each has one row a request."""
+        model, views = self.model, position.views
+        if position.number == 0:
+            states = model.first_states(states)
+        inputs = host.scope.pad(views.input_ids, model.rotary_positions(views), states)
+        for_head, for_next = (output[: len(states)] for output in model.forward(*inputs))
+        if position.number == 0:
+            for_head, for_next = self._last_accepted(position.lengths, host, for_head, for_next)
+        return model.logits(for_head), for_next
+
+    def _last_accepted(self, lengths: KeyLengths, host: Host, *states: Tensor) -> list[Tensor]:
+        """The row that each request drafts on from. That of a split prefill lies on one rank."""
+        b, reqs = self.buffers, lengths.shape.reqs
+        rows = [state.index_select(0, b.sample_rows[:reqs]) for state in states]
+        if not lengths.plan.is_split:
+            return rows
+        gathered = host.scope.gather(torch.stack(rows, dim=1))
+        owned = gathered.index_select(0, b.sample_sources[:reqs])
         return [state.contiguous() for state in owned.unbind(1)]
+
+    # Graphs: one a shape, which holds all K positions.
+
+    def _capture(self, positions: list[Position], host: Host, resources: GraphResources) -> None:
+        assert host.attention is not None
+        shape = positions[0].lengths.shape
+        draft = partial(self._run, positions, host, self.buffers.states[: shape.rows])
+        with host.attention.recording(positions) as update:
+            graph = UpdatableGraph(draft, resources)
+        audit = AddressAudit(self._read_by_graph(positions, host)) if self._audited else None
+        self.graphs[shape] = _Captured(graph, update, audit)
+        self.stats.replays_by_size[shape.rows] += 0
+
+    def _replay(self, positions: list[Position], host: Host) -> None:
+        captured = self.graphs[positions[0].lengths.shape]
+        if captured.audit:
+            captured.audit.check(self._read_by_graph(positions, host))
+        captured.graph.replay(partial(captured.update, positions))
+
+    def _read_by_graph(self, positions: list[Position], host: Host) -> dict[str, object]:
+        assert host.attention is not None
+        assert self._audited is not None
+        metadata = [host.attention.metadata(position) for position in positions]
+        return {"buffers": self.buffers, "position": metadata, "host": self._audited()}

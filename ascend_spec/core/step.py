@@ -1,52 +1,25 @@
 """What the host knows of a step before the sampler's result: the kernels' input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-PLAN_FIELDS = 8  # ops/kernels/launch.h has the layout
+from ascend_spec.core.kv_layout import KVLayout
+
+PLAN_FIELDS = 8  # the kernels' launch.h has the layout
 FROM_SAMPLER = -1
 
 
-@dataclass
-class StepPlan:
-    """One entry a request, in batch order."""
+@dataclass(frozen=True)
+class Sizes:
+    """Fixed for the life of an engine."""
 
-    computed: np.ndarray  # tokens cached before this step
-    scheduled: np.ndarray  # tokens of this step, drafts included
-    drafts: np.ndarray  # drafts among them
-    known_next: np.ndarray  # the next token of an unfinished prompt, or FROM_SAMPLER
-    half_rows: np.ndarray  # rows of the head, and of the tail, of a split prefill; else 0
-    first_block: np.ndarray  # the first block within the draft window; 0 if there is no window
-
-    @classmethod
-    def idle(cls) -> "StepPlan":
-        """No request: every row is padding, and no KV is written."""
-        return cls(*np.zeros((6, 0), dtype=np.int32))
-
-    @property
-    def num_reqs(self) -> int:
-        return len(self.scheduled)
-
-    def __post_init__(self) -> None:
-        self.lengths = self.computed + self.scheduled
-        self.is_split = bool(np.count_nonzero(self.half_rows))
-        # Rows of position 0 on this rank.
-        self.local_rows = self.scheduled
-        if self.is_split:
-            self.local_rows = np.where(self.half_rows > 0, 2 * self.half_rows, self.scheduled)
-        self.row_ends = self.local_rows.cumsum()
-        self.row_starts = self.row_ends - self.local_rows
-        self.num_rows = int(self.row_ends[-1]) if self.num_reqs else 0
-
-    def write_table(self, table: np.ndarray) -> None:
-        """Fills [1 + num_reqs, PLAN_FIELDS]."""
-        token_starts = self.scheduled.cumsum() - self.scheduled
-        columns = [self.row_starts, token_starts, self.computed, self.scheduled]
-        columns += [self.drafts, self.known_next, self.half_rows, self.first_block]
-        table[0] = 0
-        table[0, 0] = self.num_reqs
-        table[1:].T[:] = columns
+    num_positions: int  # K: forward passes of the draft in a step
+    verify_width: int  # rows that the target runs for a decoding request: its drafts, and one
+    max_model_len: int
+    vocab_size: int  # the target's
+    layout: KVLayout
+    window: int | None = None  # tokens that the draft looks back over
 
 
 @dataclass(frozen=True)
@@ -58,3 +31,46 @@ class Shape:
 
     def rows_at(self, position: int) -> int:
         return self.reqs if position else self.rows
+
+
+@dataclass
+class StepPlan:
+    """One entry a request, in batch order."""
+
+    computed: np.ndarray  # tokens cached before this step
+    scheduled: np.ndarray  # tokens of this step, drafts included
+    drafts: np.ndarray  # drafts among them
+    known_next: np.ndarray  # the next token of an unfinished prompt, or FROM_SAMPLER
+    half_rows: np.ndarray  # rows of the head, and of the tail, of a split prefill; else 0
+    first_block: np.ndarray = field(init=False)  # the first block that the draft attends to
+
+    def __post_init__(self) -> None:
+        self.num_reqs = len(self.scheduled)
+        self.first_block = np.zeros(self.num_reqs, dtype=np.int32)
+        self.lengths = self.computed + self.scheduled  # L
+        self.is_split = bool(np.count_nonzero(self.half_rows))
+        # Rows of position 0 on this rank.
+        self.local_rows = self.scheduled
+        if self.is_split:
+            self.local_rows = np.where(self.half_rows > 0, 2 * self.half_rows, self.scheduled)
+        self.row_ends = self.local_rows.cumsum()
+        self.row_starts = self.row_ends - self.local_rows
+        self.num_rows = int(self.row_ends[-1]) if self.num_reqs else 0
+
+    @classmethod
+    def idle(cls) -> "StepPlan":
+        """No request: every row is padding, and no KV is written."""
+        return cls(*np.zeros((5, 0), dtype=np.int32))
+
+    def narrow_to(self, window: int, span: int) -> None:
+        """Counts back from the last token that is no draft, and on to the edge of a block."""
+        self.first_block = np.maximum(self.lengths - self.drafts - window, 0) // span
+
+    def write_table(self, table: np.ndarray) -> None:
+        """Fills [1 + num_reqs, PLAN_FIELDS]."""
+        token_starts = self.scheduled.cumsum() - self.scheduled
+        columns = [self.row_starts, token_starts, self.computed, self.scheduled]
+        columns += [self.drafts, self.known_next, self.half_rows, self.first_block]
+        table[0] = 0
+        table[0, 0] = self.num_reqs
+        table[1:].T[:] = columns

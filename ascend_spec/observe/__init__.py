@@ -1,1 +1,4 @@
-"""Runs vLLM for the tools. Only `engine` may be imported outside its child processes."""
+"""Offline engines, and what is seen inside them, for the tools and the tests alike.
+
+`session` runs in an engine's own process, and `taps`, `tracer` and `meter` in its workers.
+"""

@@ -1,7 +1,7 @@
 """Turns a launch, with vLLM's own flags, into engine arguments."""
 
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from vllm import EngineArgs
 from vllm.config import CUDAGraphMode
@@ -18,7 +18,7 @@ class _Parser(FlexibleArgumentParser):
         raise CouldNotRun(f"{message} (neither this tool nor vLLM's engine takes that)")
 
 
-def engine_arguments(launch: Launch) -> Any:
+def engine_arguments(launch: Launch) -> EngineArgs:
     parser = EngineArgs.add_cli_args(_Parser())
     parser.set_defaults(**launch.defaults)
     given = EngineArgs.from_cli_args(parser.parse_args(["--model", launch.model, *launch.flags]))
@@ -41,14 +41,14 @@ def engine_arguments(launch: Launch) -> Any:
     )
 
 
-def _speculation(launch: Launch, given: dict[str, Any]) -> dict[str, Any] | None:
+def _speculation(launch: Launch, given: dict[str, object]) -> dict[str, object] | None:
     for key in given.keys() & _OWN_OPTIONS:
         raise CouldNotRun(f"Give {key} with {_OWN_OPTIONS[key]}, not in --speculative-config.")
     own = zip(_OWN_OPTIONS, (launch.draft, launch.method, launch.positions), strict=True)
     return None if launch.drafter == "plain" else given | dict(own)
 
 
-def wants_graphs(arguments: Any) -> bool:
+def wants_graphs(arguments: EngineArgs) -> bool:
     """By what the user wrote, because the host may lower the mode without a word."""
     mode = arguments.compilation_config.cudagraph_mode or CUDAGraphMode.FULL_AND_PIECEWISE
     eager = arguments.enforce_eager or arguments.speculative_config.get("enforce_eager")

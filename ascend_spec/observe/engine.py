@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from ascend_spec.observe.runs import CouldNotRun
+from ascend_spec.observe.runs import CouldNotRun, EngineFailed
 from ascend_spec.processes import killed_afterwards
 
 _SESSION = f"{__package__}.session"
@@ -44,9 +44,11 @@ def _children_write_to(log: Path) -> Iterator[None]:
             os.close(copy)
 
 
-def _call(function: str, *args: Any) -> Any:
+def _call(function: str | Callable[..., object], *args: object) -> object:
     try:
-        return getattr(importlib.import_module(_SESSION), function)(*args)
+        if isinstance(function, str):
+            return getattr(importlib.import_module(_SESSION), function)(*args)
+        return function(*args)
     except CouldNotRun:
         raise
     except Exception as error:  # not all of the host's errors survive pickling
@@ -55,7 +57,7 @@ def _call(function: str, *args: Any) -> Any:
 
 
 class EngineProcess:
-    """Calls the functions of session.py in a child, whose output goes to `log`."""
+    """Calls functions in a child, whose output goes to `log`."""
 
     def __init__(self, log: Path) -> None:
         self._log = log
@@ -66,16 +68,20 @@ class EngineProcess:
             except (BrokenProcessPool, EOFError, OSError):
                 raise CouldNotRun(f"vLLM could not be loaded. See {log}") from None
 
-    def call(self, function: str, *args: Any) -> Any:
+    def call(self, function: str | Callable[..., object], *args: object) -> Any:
+        """A name stands for a function of session.py, which only the child imports."""
         try:
             return self._pool.submit(_call, function, *args).result()
         except RuntimeError as error:
-            raise CouldNotRun(f"vLLM failed: {error}\nIts log is {self._log}") from None
+            raise EngineFailed(f"vLLM failed: {error}\nIts log is {self._log}") from None
 
     def __enter__(self) -> "EngineProcess":
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         with killed_afterwards(self._process), suppress(BrokenProcessPool, TimeoutError):
             self._pool.submit(_call, "stop").exception(timeout=30)
         self._pool.shutdown(wait=False)

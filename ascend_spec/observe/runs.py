@@ -1,13 +1,22 @@
 """What a tool asks of an engine, and what it gets back. Plain data, which crosses processes."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import numpy as np
 
 Message = dict[str, str]
+Drafter = Literal["ours", "stock", "plain"]
+MOST_COLUMNS = 512
 
 
 class CouldNotRun(Exception):
     """A tool was given bad input, or its engine failed. The message says which."""
+
+
+class EngineFailed(CouldNotRun, RuntimeError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -36,10 +45,10 @@ class Launch:
     positions: int = 3
     method: str = "eagle3"
     flags: tuple[str, ...] = ()  # vLLM's own
-    drafter: Literal["ours", "stock", "plain"] = "ours"
+    drafter: Drafter = "ours"
     eager: bool = False
     observer: str = ""  # a worker extension class
-    defaults: dict[str, Any] = field(default_factory=dict)  # engine arguments, unless in `flags`
+    defaults: dict[str, object] = field(default_factory=dict)  # engine arguments, unless in `flags`
 
 
 @dataclass(frozen=True)
@@ -51,14 +60,22 @@ class Prepared:
     max_model_len: int
     wants_graphs: bool
     draft_window: int | None
+    target_layers: int
 
 
 @dataclass
 class Completion:
     tokens: list[int] = field(default_factory=list)
     text: str = ""
-    margins: list[float] = field(default_factory=list)  # of each token's logit over the next best
     steps: list[tuple[int, int]] = field(default_factory=list)  # (context, drafts accepted)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How clear the choice of a token was."""
+
+    margin: float  # between its logit and that of its rival
+    scale: float  # the root mean square of the row's logits
 
 
 @dataclass(frozen=True)
@@ -70,10 +87,13 @@ class DraftRow:
     request: int
     computed: int
     scheduled: int
+    offered: int  # drafts among the scheduled tokens
     known: int  # tokens, the prompt's and this step's included
     drafts: list[int]  # empty in the middle of a prompt
-    margins: list[float]
-    metadata: list[dict[str, Any]]  # what each position read, by field
+    # For each position. The stock drafter has none of these.
+    choices: list[Choice] = field(default_factory=list)
+    logits: "list[np.ndarray]" = field(default_factory=list)  # their `sampled_columns`
+    metadata: list[dict[str, object]] = field(default_factory=list)  # what it read, by field
 
 
 @dataclass(frozen=True)
@@ -91,6 +111,17 @@ class StraySlot:
 class Trace:
     rows: list[DraftRow] = field(default_factory=list)
     stray_slots: list[StraySlot] = field(default_factory=list)
+    outputs: dict[int, list[Choice]] = field(default_factory=dict)  # by request, one a token
+
+
+def sampled_columns(vocabulary: int) -> slice:
+    """A fault moves every logit of a row, so an even sample of them shows it."""
+    return slice(None, None, -(-vocabulary // MOST_COLUMNS))
+
+
+def request_number(name: str) -> int:
+    """vLLM appends to the name that a request was given."""
+    return int(name.partition("-")[0])
 
 
 def accepted_by_position(completions: list[Completion], positions: int) -> tuple[int, list[int]]:

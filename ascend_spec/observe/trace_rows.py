@@ -1,85 +1,94 @@
 """Cuts a recorded step into one row a request, in terms that two runs can be compared in."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
 
-from ascend_spec.core.key_lengths import HostLengths
-from ascend_spec.observe.runs import DraftRow, StraySlot, Trace
+from ascend_spec.core.key_lengths import KeyLengths
+from ascend_spec.hosts.common.observed import ObservedBatch
+from ascend_spec.observe.runs import Choice, DraftRow, StraySlot, Trace, request_number
+
+_Seen = dict[str, np.ndarray]
+
+
+def _to_host(tensor: Tensor) -> np.ndarray:
+    tensor = tensor.cpu()
+    return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
 
 
 @dataclass(frozen=True)
 class RecordedStep:
     number: int
     rank: int
-    # One entry a request.
-    requests: list[int]
-    computed: np.ndarray
-    scheduled: np.ndarray
-    offered: np.ndarray
-    mid_prompt: np.ndarray
-    blocks: list[list[int]]
-
-    block_size: int
-    pcp_size: int
-    lengths: HostLengths | None  # the stock drafter has no taps
+    batch: ObservedBatch
+    lengths: KeyLengths | None  # the stock drafter has no taps
     tensors: dict[str, Tensor]
 
     def add_to(self, trace: Trace) -> None:
-        seen = {name: tensor.cpu().numpy() for name, tensor in self.tensors.items()}
-        trace.rows += [self._row(index, seen) for index in range(len(self.requests))]
+        seen, batch = {name: _to_host(tensor) for name, tensor in self.tensors.items()}, self.batch
+        gained = np.where(batch.mid_prompt, 0, (seen["sampled"] >= 0).sum(axis=1))
+        first_rows = np.cumsum(batch.offered + 1) - batch.offered - 1
+        for index, name in enumerate(batch.names):
+            outputs = seen["outputs"][first_rows[index] :][: gained[index]].tolist()
+            trace.outputs.setdefault(request_number(name), []).extend(Choice(*c) for c in outputs)
+            trace.rows.append(self._row(index, gained[index], seen))
         if self.lengths:
             trace.stray_slots += self._stray_slots(self.lengths, seen["slots"])
 
-    def _row(self, index: int, seen: dict[str, np.ndarray]) -> DraftRow:
-        drafts = [] if self.mid_prompt[index] else seen["drafts"][index].tolist()
-        gained = (seen["sampled"][index] >= 0).sum() if drafts else 0
-        known = self.computed[index] + self.scheduled[index] - self.offered[index] + gained
-        margins, metadata = [], []
-        if self.lengths:
-            margins = seen["margins"][:, index].tolist()
+    def _row(self, index: int, gained: int, seen: _Seen) -> DraftRow:
+        batch = self.batch
+        drafts = seen["drafts"][index].tolist() if gained and "drafts" in seen else []
+        computed, scheduled, offered = (
+            int(each[index]) for each in (batch.computed, batch.scheduled, batch.offered)
+        )
+        known = computed + scheduled - offered + int(gained)
+        place = (self.number, self.rank, request_number(batch.names[index]))
+        row = DraftRow(*place, computed, scheduled, offered, known, drafts)
+        if self.lengths is None:
+            return row
+        return replace(
+            row,
+            choices=[Choice(*each) for each in seen["choices"][: len(drafts), index].tolist()],
+            logits=list(seen["logits"][: len(drafts), index]),
             # The drafts of a row in mid-prompt are thrown away, so only position 0 matters.
-            metadata = [self._read(self.lengths, index, at, seen) for at in range(len(drafts) or 1)]
-        place = (self.number, self.rank, self.requests[index])
-        sizes = (int(self.computed[index]), int(self.scheduled[index]), int(known))
-        return DraftRow(*place, *sizes, drafts, margins, metadata)
+            metadata=[self._read(self.lengths, index, at, seen) for at in range(len(drafts) or 1)],
+        )
 
     def _read(
-        self, lengths: HostLengths, index: int, position: int, seen: dict[str, np.ndarray]
-    ) -> dict[str, Any]:
+        self, lengths: KeyLengths, index: int, position: int, seen: _Seen
+    ) -> dict[str, object]:
         """In the order in which one follows from another."""
-        plan = lengths.plan
+        plan, layout = lengths.plan, lengths.sizes.layout
         first, count = (index, 1) if position else (plan.row_starts[index], plan.local_rows[index])
         keys = int(lengths.kv_lengths(position)[index])
-        slots = seen["slots"][position, first * self.pcp_size : (first + count) * self.pcp_size]
-        table = seen["block_table"][position, index, : -(-keys // lengths.span)]
+        slots = seen["slots"][position, first * layout.pcp_size : (first + count) * layout.pcp_size]
+        table = seen["block_table"][position, index, : -(-keys // layout.span)]
         return {
             "seq_lens": int(seen["seq_lens"][position, index]),
             "kv_length": keys,
             "positions": seen["positions"][position, first : first + count].tolist(),
-            "slots": [self._own_slot(index, slot) for slot in slots.tolist()],
+            "slots": [self._own_slot(index, slot, layout.block_size) for slot in slots.tolist()],
             "block_table": [self._own_block(index, block) for block in table.tolist()],
             "input_ids": seen["input_ids"][position, first : first + count].tolist(),
         }
 
     def _own_block(self, index: int, block: int) -> int | str:
         """Two runs may hand out different blocks, so each is numbered within its request."""
-        own = self.blocks[index]
+        own = self.batch.blocks[index]
         return own.index(block) if block in own else f"foreign block {block}"
 
-    def _own_slot(self, index: int, slot: int) -> int | str:
+    def _own_slot(self, index: int, slot: int, block_size: int) -> int | str:
         if slot < 0:
             return slot
-        block = self._own_block(index, slot // self.block_size)
-        return block if isinstance(block, str) else block * self.block_size + slot % self.block_size
+        block = self._own_block(index, slot // block_size)
+        return block if isinstance(block, str) else block * block_size + slot % block_size
 
-    def _stray_slots(self, lengths: HostLengths, slots: np.ndarray) -> list[StraySlot]:
-        stray = []
-        for position in range(lengths.num_positions):
-            live = len(self.requests) if position else lengths.plan.num_rows
+    def _stray_slots(self, lengths: KeyLengths, slots: np.ndarray) -> list[StraySlot]:
+        stray, plan, sizes = [], lengths.plan, lengths.sizes
+        for position in range(sizes.num_positions):
+            live = plan.num_reqs if position else plan.num_rows
             for row in range(live, lengths.shape.rows_at(position)):
-                if (slot := int(slots[position, row * self.pcp_size])) >= 0:
+                if (slot := int(slots[position, row * sizes.layout.pcp_size])) >= 0:
                     stray.append(StraySlot(self.number, self.rank, position, row, slot))
         return stray

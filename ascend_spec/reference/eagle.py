@@ -30,3 +30,6 @@ class DenseEagle(DenseDraft):
         rows = linear(torch.cat([self.body.embed_tokens(ids), states], dim=-1), self.fc)
         state = self.body(inputs_embeds=rows[None], use_cache=False).last_hidden_state[0, -1]
         return self.target.lm_head(state), state
+
+
+REFERENCE = DenseEagle

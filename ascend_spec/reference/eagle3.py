@@ -10,8 +10,10 @@ from transformers import LlamaConfig
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 from ascend_spec.checkpoint.files import read_config, read_tensors
-from ascend_spec.checkpoint.formats import DraftConfig, rotary_is_extensible
+from ascend_spec.checkpoint.formats import DraftConfig, rotary_kind
 from ascend_spec.reference.dense import DenseDraft
+
+_FIXED_ANGLES = ("default", "llama3", "linear", "yarn")
 
 
 class DenseEagle3(DenseDraft):
@@ -19,10 +21,14 @@ class DenseEagle3(DenseDraft):
         super().__init__(target)
         self.options = DraftConfig(read_config(Path(draft)))
         self.config = LlamaConfig(**self.options.values)
-        if self.config.num_hidden_layers != 1 or not rotary_is_extensible(self.options.rotary):
-            raise ValueError("it takes one draft layer, with plain or Llama 3 rotary embeddings")
-        self.speeds = LlamaRotaryEmbedding(self.config).inv_freq
-        stored = {name: each.read(slice(None)) for name, each in read_tensors(Path(draft)).items()}
+        if (
+            self.config.num_hidden_layers != 1
+            or rotary_kind(self.options.rotary) not in _FIXED_ANGLES
+        ):
+            raise ValueError(f"it takes one draft layer, with rotary embeddings of {_FIXED_ANGLES}")
+        rotary = LlamaRotaryEmbedding(self.config)
+        self.speeds, self.gain = rotary.inv_freq, torch.tensor(float(rotary.attention_scaling))
+        stored = {name: each.read() for name, each in read_tensors(Path(draft)).items()}
         self.weights = {name.removesuffix(".weight"): w.float() for name, w in stored.items()}
         self.weights.setdefault("embed_tokens", self.target.get_input_embeddings().weight)
         self.target_ids = torch.arange(len(self.weights["lm_head"])) + stored.get("d2t", 0)
@@ -66,7 +72,7 @@ class DenseEagle3(DenseDraft):
 
     def _rotate(self, heads: Tensor, positions: Tensor) -> Tensor:
         angles = positions[:, None, None] * self.speeds
-        turned = torch.complex(*heads.chunk(2, dim=-1)) * torch.polar(torch.ones(()), angles)
+        turned = torch.complex(*heads.chunk(2, dim=-1)) * torch.polar(self.gain, angles)
         return torch.cat([turned.real, turned.imag], dim=-1)
 
     def _project(self, x: Tensor, name: str) -> Tensor:
@@ -75,3 +81,6 @@ class DenseEagle3(DenseDraft):
 
     def _norm(self, x: Tensor, name: str) -> Tensor:
         return rms_norm(x, x.shape[-1:], self.weights[name], self.config.rms_norm_eps)
+
+
+REFERENCE = DenseEagle3

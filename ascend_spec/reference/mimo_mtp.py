@@ -43,3 +43,6 @@ class DenseMimoMtp(DenseDraft):
 
     def _norm(self, x: Tensor, name: str) -> Tensor:
         return rms_norm(x, x.shape[-1:], self.weights[name], self.target.config.rms_norm_eps)
+
+
+REFERENCE = DenseMimoMtp

@@ -7,7 +7,6 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
@@ -17,7 +16,7 @@ from ascend_spec.tools.output import status
 
 _NAMES = {"ours": "ascend-spec", "stock": "the stock drafter", "plain": "plain decoding"}
 # On a CPU, start-up time grows with the number of graphs.
-_SMALL_ENOUGH_TO_EMULATE = {"max_num_seqs": 8, "max_num_batched_tokens": 512}
+_SMALL_ENOUGH_TO_EMULATE: dict[str, object] = {"max_num_seqs": 8, "max_num_batched_tokens": 512}
 
 
 @functools.cache
@@ -46,9 +45,9 @@ def started(launch: Launch) -> Iterator[EngineProcess]:
         yield engine
 
 
-def generate(engine: EngineProcess, prompts: list[list[int]], **sampling: Any) -> list[Completion]:
-    engine.call("submit", prompts, sampling)
-    with tqdm(total=len(prompts) * sampling["max_tokens"], unit="token", leave=False) as progress:
+def generate(engine: EngineProcess, prompts: list[list[int]], max_tokens: int) -> list[Completion]:
+    engine.call("submit", prompts, {"max_tokens": max_tokens})
+    with tqdm(total=len(prompts) * max_tokens, unit="token", leave=False) as progress:
         unfinished = True
         while unfinished:
             tokens, unfinished = engine.call("advance", 1.0)

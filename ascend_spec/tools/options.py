@@ -1,14 +1,16 @@
 """The flags, and the types of value, that several commands share."""
 
 import argparse
-import math
 
 from ascend_spec.tools import prompts
 
+_LARGEST_COUNT = 2**31 - 1
+_LARGEST_GIB = 2**20
+
 
 def size(text: str) -> float:
-    if not 0 < (value := float(text)) < math.inf:
-        raise argparse.ArgumentTypeError(f"{text} is not a positive size")
+    if not 0 < (value := float(text)) <= _LARGEST_GIB:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive size of up to {_LARGEST_GIB}")
     return value
 
 
@@ -19,8 +21,10 @@ def share(text: str) -> float:
 
 
 def count(text: str, least: int = 1) -> int:
-    if not text.strip().isdecimal() or int(text) < least:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
+    if not text.strip().isdecimal() or not least <= int(text) <= _LARGEST_COUNT:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a whole number from {least} to {_LARGEST_COUNT}"
+        )
     return int(text)
 
 
@@ -45,6 +49,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 def add_pair(parser: argparse.ArgumentParser, needs_draft: bool = True) -> None:
     parser.add_argument("--model", required=True, help="the target: a folder or a hub name")
     parser.add_argument("--draft", required=needs_draft, help="the draft, likewise")
+    parser.add_argument("--method", default="eagle3", help="as in --speculative-config (eagle3)")
 
 
 def add_engine(parser: argparse.ArgumentParser, needs_draft: bool = True) -> None:
@@ -54,5 +59,4 @@ def add_engine(parser: argparse.ArgumentParser, needs_draft: bool = True) -> Non
     add_json(parser)
     add_device(parser)
     add_pair(parser, needs_draft)
-    parser.add_argument("--method", choices=["eagle3", "eagle", "mtp"], default="eagle3")
     prompts.add_arguments(parser)

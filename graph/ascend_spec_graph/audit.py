@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
-from typing import Any
 
 from torch import Tensor
 
@@ -14,10 +13,10 @@ class AddressChanged(RuntimeError):
 class AddressAudit:
     """Takes any nest of mappings, sequences and dataclasses, and notes its device tensors."""
 
-    def __init__(self, captured: Any) -> None:
+    def __init__(self, captured: object) -> None:
         self._captured = dict(_addresses(captured, ""))
 
-    def check(self, current: Any) -> None:
+    def check(self, current: object) -> None:
         now = dict(_addresses(current, ""))
         for path in self._captured | now:
             before, after = self._captured.get(path, "nothing"), now.get(path, "nothing")
@@ -25,7 +24,7 @@ class AddressAudit:
                 raise AddressChanged(f"the graph reads {path} at {before}, but it is now {after}")
 
 
-def _addresses(value: Any, path: str) -> Iterator[tuple[str, str]]:
+def _addresses(value: object, path: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, Tensor):
         if not value.is_cpu:
             yield path, f"{value.data_ptr():#x} with shape {tuple(value.shape)} {value.stride()}"

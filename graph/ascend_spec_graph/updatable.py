@@ -1,9 +1,15 @@
 """A graph whose host-side arguments are supplied after each launch."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import torch
+
+
+@dataclass(frozen=True)
+class GraphResources:
+    pool: tuple[int, int] | None  # the handle of memory that is shared with other graphs
+    update_stream: torch.Stream
 
 
 class UpdatableGraph:
@@ -12,14 +18,14 @@ class UpdatableGraph:
     The graph holds addresses only: the caller keeps alive whatever `work` touched.
     """
 
-    def __init__(self, work: Callable[[], None], pool: Any, update_stream: Any) -> None:
+    def __init__(self, work: Callable[[], None], resources: GraphResources) -> None:
         self._npu = torch.get_device_module("npu")
         self._graph = self._npu.NPUGraph()
-        self._update_stream = update_stream
-        with self._npu.graph(self._graph, pool=pool):
+        self._update_stream = resources.update_stream
+        with self._npu.graph(self._graph, pool=resources.pool):
             work()
 
-    def replay(self, update: Callable[[Any], None]) -> None:
+    def replay(self, update: Callable[[torch.Stream], None]) -> None:
         """`update(stream)` must reissue every updatable task, and record its event."""
         # Without this, an update could land on a task that the previous replay has yet to run.
         # It comes before the launch, because the graph in turn waits for the updates.

@@ -122,7 +122,7 @@ def test_a_replayed_step_costs_the_host_little(bench):
     run = bench.engine.generate(workloads.changing_batch(setup), count_ops=True)
     replayed = [step for step in run.steps if step["replayed"]]
     assert len({len(step["requests"]) for step in replayed}) >= 3
-    ops = 4 + setup.asynchronous + (setup.method == "eagle3") + (setup.pcp > 1)
+    ops = 4 + setup.asynchronous + (setup.method == "eagle3")
     layers = 2 if setup.method == "eagle" else 1
     for step in replayed:
         cost = step["cost"]

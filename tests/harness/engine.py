@@ -1,28 +1,21 @@
 """Runs the real engine in a child process, one step at a time."""
 
-import io
-import logging
-import multiprocessing
 import os
+import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 
-import psutil
 import pytest
 import torch_npu
 
-from ascend_spec.processes import killed_afterwards
+from ascend_spec.observe.engine import EngineProcess
 
 EMULATED = hasattr(torch_npu, "emulator_counters")
 BLOCK = 128
 TOKEN_BUDGET = 128
 MAX_STEPS_A_REQUEST = 400
 WITHOUT_FIX = "ASCEND_SPEC_TEST_WITHOUT_FIX"
-
-_context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["ascend_spec.observe.preload"])
-_llm = None  # in the child
 
 
 @dataclass(frozen=True)
@@ -152,28 +145,17 @@ class Run:
 
 
 def _start(arguments, without_fix):
-    from vllm import LLM
+    from vllm import EngineArgs
 
+    from ascend_spec.observe import session
     from tests.harness.sabotage import leave_out
 
-    global _llm
     os.environ[WITHOUT_FIX] = without_fix  # for the workers
     leave_out(without_fix)
-    logging.getLogger("vllm").addHandler(logging.StreamHandler(log := io.StringIO()))
-    _llm = LLM(**arguments)
-    return log.getvalue()
+    session.start_with(EngineArgs(**arguments, disable_log_stats=True))
 
 
-def _call(method, args):
-    return _llm.collective_rpc(method, args=args)
-
-
-def _shut_down():
-    if _llm is not None:
-        _llm.llm_engine.engine_core.shutdown()
-
-
-def _add(name, request):
+def _add(session, name, request):
     from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
     sampling = {"temperature": 0, "ignore_eos": True, **request.sampling}
@@ -182,41 +164,40 @@ def _add(name, request):
     if request.load:
         sampling["extra_args"] = {"kv_transfer_params": {"load": request.load}}
     params = SamplingParams(max_tokens=request.max_tokens, **sampling)
-    _llm.llm_engine.add_request(name, {"prompt_token_ids": request.prompt}, params)
-    _await_grammars()
-
-
-def _await_grammars():
-    """They compile on a thread. Waiting makes the batches the same in every run."""
-    for request in _llm.llm_engine.engine_core.engine_core.scheduler.requests.values():
-        while request.use_structured_output and request.structured_output_request.grammar is None:
+    session.engine.add_request(name, {"prompt_token_ids": request.prompt}, params)
+    # Grammars compile on a thread. Waiting makes the batches the same in every run.
+    for added in session.scheduler().requests.values():
+        while added.use_structured_output and added.structured_output_request.grammar is None:
             time.sleep(0.01)
 
 
 def _generate(requests, count_ops, between_steps, reset_at):
-    engine, finished, step = _llm.llm_engine, {}, 0
-    _llm.reset_prefix_cache()
-    scheduling = engine.engine_core.engine_core.scheduler.scheduler_config
+    from ascend_spec.observe import session
+
+    engine, finished, step = session.engine, {}, 0
+    engine.reset_prefix_cache()
+    scheduling = session.scheduler().scheduler_config
     scheduling.long_prefill_token_threshold = max(request.longest_chunk for request in requests)
-    _call("start_recording", (count_ops,))
+    session.ask_workers("start_recording", count_ops)
     while len(finished) < len(requests):
         assert step < MAX_STEPS_A_REQUEST * len(requests), "the requests never finish"
         for index, request in enumerate(requests):
             if request.arrives_at == step:
-                _add(str(index), request)
+                _add(session, str(index), request)
         if step == reset_at:
-            _llm.reset_prefix_cache(reset_running_requests=True)
+            engine.reset_prefix_cache(reset_running_requests=True)
         if engine.has_unfinished_requests():
             finished |= {int(out.request_id): out for out in engine.step() if out.finished}
         if between_steps:
-            _call(between_steps, ())
+            session.ask_workers(between_steps)
         step += 1
     for _ in range(3):  # async scheduling leaves a step in flight, and a prefill node its saves
         engine.step()
-    return _as_run(requests, [finished[index] for index in range(len(requests))])
+    results = [finished[index] for index in range(len(requests))]
+    return _as_run(requests, results, session.ask_workers("stop_recording"))
 
 
-def _as_run(requests, results):
+def _as_run(requests, results, ranks):
     answers = [result.outputs[0] for result in results]
     return Run(
         requests,
@@ -228,7 +209,7 @@ def _as_run(requests, results):
         ],
         cached_tokens=[result.num_cached_tokens for result in results],
         prompt_logprobs=[_own_logprobs(result) for result in results if result.prompt_logprobs],
-        ranks=_call("stop_recording", ()),
+        ranks=ranks,
     )
 
 
@@ -237,35 +218,36 @@ def _own_logprobs(result):
     return [at[token].logprob for at, token in pairs if at]
 
 
+def _new_log():
+    descriptor, name = tempfile.mkstemp(prefix="ascend-spec-test-", suffix=".log")
+    os.close(descriptor)
+    return Path(name)
+
+
 def run_in_child(function, *args):
-    """vLLM keeps its configuration in globals, so each use of it gets a process."""
-    with ProcessPoolExecutor(1, mp_context=_context) as pool:
-        return pool.submit(function, *args).result()
+    with EngineProcess(_new_log()) as child:
+        return child.call(function, *args)
 
 
-class Engine:
+class Engine(EngineProcess):
     def __init__(self, setup, target, draft):
-        self._pool = ProcessPoolExecutor(1, mp_context=_context)
-        self._process = psutil.Process(self.submit(os.getpid))
+        super().__init__(_new_log())
         try:
-            self.log = self.submit(_start, setup.arguments(target, draft), setup.without_fix)
+            self.submit(_start, setup.arguments(target, draft), setup.without_fix)
         except BaseException:
+            print(self.log)
             self.close()
             raise
 
-    def submit(self, function, *args):
-        return self._pool.submit(function, *args).result()
+    submit = EngineProcess.call
+
+    @property
+    def log(self):
+        return self._log.read_text(errors="replace")
 
     def generate(self, requests, count_ops=False, between_steps=None, reset_at=None):
         return self.submit(_generate, requests, count_ops, between_steps, reset_at)
 
     def call(self, method, *args):
         """A method of the probe or the worker. Returns the first worker's result."""
-        return self.submit(_call, method, args)[0]
-
-    def close(self):
-        try:
-            with killed_afterwards(self._process):
-                self._pool.submit(_shut_down).exception(timeout=30)
-        finally:
-            self._pool.shutdown(wait=False)
+        return self.submit("ask_workers", method, *args)[0]

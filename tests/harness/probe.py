@@ -11,38 +11,14 @@ from unittest.mock import patch
 
 import torch
 import torch_npu
-import wrapt
 from torch.utils._pytree import tree_leaves
 
-from ascend_spec.hosts.v1.draft_model import Eagle3Draft, EagleDraft
+from ascend_spec.observe.taps import Taps
 from ascend_spec_graph.cost import counting_cost, recording_collectives
 from tests.harness import sabotage
 from tests.harness.engine import EMULATED, WITHOUT_FIX
 
-
-class LogitTap:
-    """Installed before capture, so that its copies are part of every graph."""
-
-    logits = None  # [positions, requests, draft vocab]
-    position = 0
-
-    @classmethod
-    def note_position(cls, forward, model, args, kwargs):
-        cls.position = args[0]
-        return forward(*args, **kwargs)
-
-    @classmethod
-    def keep(cls, compute, model, args, kwargs):
-        logits = compute(*args, **kwargs)
-        if cls.logits is None:  # the profile run, which has the most requests
-            cls.logits = logits.new_zeros(15, *logits.shape)
-        cls.logits[cls.position, : len(logits)].copy_(logits)
-        return logits
-
-
-wrapt.wrap_function_wrapper(EagleDraft, "forward", LogitTap.note_position)
-wrapt.wrap_function_wrapper(EagleDraft, "logits", LogitTap.keep)
-wrapt.wrap_function_wrapper(Eagle3Draft, "logits", LogitTap.keep)
+TAPS = Taps(logits_only=True)
 sabotage.leave_out(os.environ.get(WITHOUT_FIX))
 
 
@@ -74,6 +50,7 @@ class Probe(sabotage.Saboteur):
             replays = self._replays()
             with counting_cost() if count_ops else nullcontext() as cost:
                 drafts = propose(sampled, sampling, scheduled, verified, *args)
+            logits = TAPS.snapshot().get("logits")
             ids = list(runner.input_batch.req_ids)
             self.steps.append(
                 {
@@ -84,7 +61,7 @@ class Probe(sabotage.Saboteur):
                     "mid_prompt": runner.discard_request_mask.np[: len(ids)].tolist(),
                     "sampled": sampled.clone(),
                     "drafts": drafts.clone(),
-                    "logits": self._tapped(*drafts.shape),
+                    "logits": logits if logits is None else logits.transpose(0, 1),
                     "uniform_decode": args[-1].uniform,
                     "in_prompt": [
                         runner.requests[name].num_computed_tokens
@@ -131,12 +108,6 @@ class Probe(sabotage.Saboteur):
     def _replays(self):
         stats = getattr(self, "ascend_spec_stats", None)  # the stock drafter has none
         return stats()["graph_replays"] if stats else 0
-
-    @staticmethod
-    def _tapped(requests, positions):
-        if LogitTap.logits is None:
-            return None
-        return LogitTap.logits[:positions, :requests].transpose(0, 1).clone()
 
     def drafter_class(self):
         return type(self.model_runner.drafter).__name__

@@ -9,6 +9,7 @@ from vllm.config import CUDAGraphMode
 
 from ascend_spec.core.buffers import DraftBuffers
 from ascend_spec.hosts.v1 import fixes
+from ascend_spec.hosts.v1.batch import step_plan
 
 
 def leave_out(fix):
@@ -29,9 +30,9 @@ def _fault(after_capture):
 @_fault(after_capture=False)
 def poison(drafter, name, position, value):
     """Overwrites a buffer between its writer and its reader, with a valid but wrong value."""
-    loop = drafter.loop
-    buffer = getattr(loop.buffers, name)
-    fill_metadata, views = loop.fill_metadata, DraftBuffers.views
+    core = drafter.core
+    buffer = getattr(core.buffers, name)
+    fill_metadata, forward = core.fill_metadata, core.forward
 
     def spoil():
         if torch.npu.is_current_stream_capturing():
@@ -41,15 +42,15 @@ def poison(drafter, name, position, value):
         spoil()
         fill_metadata(shape)
 
-    def spoil_then_view(buffers, at, shape):
-        if at == position + 1:
+    def spoil_then_forward(at, *args):
+        if at.number == position + 1:
             spoil()
-        return views(buffers, at, shape)
+        return forward(at, *args)
 
     if name == "tokens":
-        return patch.object(DraftBuffers, "views", spoil_then_view)
+        return patch.object(core, "forward", spoil_then_forward)
     if name in ("plan", "seq_lens", "next_ids", "rejected", "states"):  # written before the graph
-        return patch.object(loop, "fill_metadata", spoil_then_fill)
+        return patch.object(core, "fill_metadata", spoil_then_fill)
     return _after_fill_in_graphs(drafter, lambda buffers, shape: spoil())
 
 
@@ -70,28 +71,28 @@ def share(drafter, field):
 @_fault(after_capture=True)
 def rebind(drafter, name):
     """The graph goes on reading the old tensor, which is still alive."""
-    buffers = drafter.loop.buffers
+    buffers = drafter.core.buffers
     rebound = replace(buffers, **{name: getattr(buffers, name).clone()})
-    return patch.object(drafter.loop, "buffers", rebound)
+    return patch.object(drafter.core, "buffers", rebound)
 
 
 @_fault(after_capture=True)
 def rebind_and_free(drafter, name):
-    buffers = drafter.loop.buffers
-    drafter.loop.buffers = replace(buffers, **{name: getattr(buffers, name).clone()})
+    buffers = drafter.core.buffers
+    drafter.core.buffers = replace(buffers, **{name: getattr(buffers, name).clone()})
     return patch.dict({})
 
 
 @_fault(after_capture=True)
 def poison_when_eager(drafter, name):
     """For a buffer that only context parallelism reads."""
-    loop, fill_metadata = drafter.loop, drafter.loop.fill_metadata
+    core, fill_metadata = drafter.core, drafter.core.fill_metadata
 
     def fill_then_spoil(shape):
         fill_metadata(shape)
-        getattr(loop.buffers, name).zero_()
+        getattr(core.buffers, name).zero_()
 
-    return patch.object(loop, "fill_metadata", fill_then_spoil)
+    return patch.object(core, "fill_metadata", fill_then_spoil)
 
 
 def _script_of(scripts, name):
@@ -101,17 +102,17 @@ def _script_of(scripts, name):
 @_fault(after_capture=True)
 def script_drafts(drafter, scripts):
     """A drafter that reads each request's drafts from its script: a prompt and an output."""
-    runner, publish = drafter.runner, drafter.loop.publish
+    runner, publish = drafter.runner, drafter.core.publish
 
     def scripted(count):
-        drafts, plan = publish(count), drafter._plan
-        known = plan.lengths + 1 - drafter.loop.buffers.rejected[:count].cpu().numpy()
+        drafts, plan = publish(count), step_plan(runner)
+        known = plan.lengths + 1 - drafter.core.buffers.rejected[:count].cpu().numpy()
         for row, name in enumerate(runner.input_batch.req_ids):
             ahead = _script_of(scripts, name)[known[row] : known[row] + drafts.shape[1]]
             drafts[row, : len(ahead)] = torch.tensor(ahead, dtype=drafts.dtype).to(drafts.device)
         return drafts
 
-    return patch.object(drafter.loop, "publish", scripted)
+    return patch.object(drafter.core, "publish", scripted)
 
 
 @_fault(after_capture=True)
@@ -139,14 +140,14 @@ def poison_stale_slots(drafter, scripts, sentinels=True):
 
 
 def _after_fill_in_graphs(drafter, spoil):
-    loop, fill_metadata = drafter.loop, drafter.loop.fill_metadata
+    core, fill_metadata = drafter.core, drafter.core.fill_metadata
 
     def fill_then_spoil(shape):
         fill_metadata(shape)
         if torch.npu.is_current_stream_capturing():
-            spoil(loop.buffers, shape)
+            spoil(core.buffers, shape)
 
-    return patch.object(loop, "fill_metadata", fill_then_spoil)
+    return patch.object(core, "fill_metadata", fill_then_spoil)
 
 
 @_fault(after_capture=False)
@@ -189,6 +190,6 @@ class Saboteur:
 
     def _recapture(self):
         drafter = self.model_runner.drafter
-        old, drafter._graphs = drafter._graphs, {}
+        old, drafter.core.graphs = drafter.core.graphs, {}
         for shape in old:
             drafter.dummy_run(shape.rows, shape.reqs, CUDAGraphMode.FULL)

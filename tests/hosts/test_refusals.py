@@ -8,6 +8,7 @@ import pytest
 from transformers import DeepseekV3Config
 
 from ascend_spec.config import Options, UnsupportedSetup
+from ascend_spec.hosts.common import adapter
 from ascend_spec.hosts.v1 import support
 from tests.harness.engine import Setup, run_in_child
 
@@ -53,7 +54,7 @@ def test_refusal(tiny_pair, change, message):
     arguments = Setup().arguments(*tiny_pair(Setup()))
     for name, value in change.items():
         arguments[name] = arguments[name] | value if isinstance(value, dict) else value
-    with pytest.raises(UnsupportedSetup, match=message):
+    with pytest.raises(RuntimeError, match=f"(?s)UnsupportedSetup: .*{message}"):
         run_in_child(create_config, arguments)
 
 
@@ -62,7 +63,7 @@ def test_an_mla_draft_is_refused_by_name(tmp_path):
         architectures=["DeepseekV3ForCausalLM"], num_nextn_predict_layers=1
     ).save_pretrained(tmp_path)
     arguments = Setup(method="mtp").arguments(tmp_path, tmp_path)
-    with pytest.raises(UnsupportedSetup, match="a draft with MLA"):
+    with pytest.raises(RuntimeError, match=r"(?s)UnsupportedSetup: .*a draft with MLA"):
         run_in_child(create_config, arguments | {"skip_tokenizer_init": True})
 
 
@@ -107,8 +108,8 @@ def test_a_mistyped_switch_is_not_ignored(config, message):
 def test_only_the_tested_host_release_is_accepted():
     for version in ("0.23.0", "0.23.0.post1", "0.23.0+empty"):
         with patch.object(metadata, "version", return_value=version):
-            support.check_versions()
+            adapter.installed()
     for version in ("0.22.1", "0.23.0rc1", "0.35.0"):
         refused = pytest.raises(UnsupportedSetup, match=f"{version} is installed")
         with patch.object(metadata, "version", return_value=version), refused:
-            support.check_versions()
+            adapter.installed()

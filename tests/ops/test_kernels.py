@@ -10,15 +10,16 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ascend_spec import ops
-from ascend_spec.core.buffers import DraftBuffers
-from ascend_spec.core.drafter import DraftLoop, TargetBuffers
-from ascend_spec.core.key_lengths import HostLengths
+from ascend_spec.core.buffers import DraftBuffers, TargetBuffers
+from ascend_spec.core.drafter import Drafter
+from ascend_spec.core.key_lengths import KeyLengths
 from ascend_spec.core.kv_layout import KVLayout
-from ascend_spec.core.step import Shape, StepPlan
+from ascend_spec.core.step import Shape, Sizes, StepPlan
 from tests.ops import oracle
 
 VOCAB = 1000
 UNTOUCHED = -77
+BUFFERS = [field.name for field in fields(DraftBuffers) if field.type is torch.Tensor]
 KEY_BUFFERS = ("block_tables", "visible_keys", "exact_rows")
 
 
@@ -78,28 +79,29 @@ def steps(draw):
     )
 
 
-def fill_arguments(loop, shape, cores=1):
-    b, layout = loop.buffers, loop.layout
+def fill_arguments(drafter, shape, cores=1):
+    b, layout = drafter.buffers, drafter.sizes.layout
     names = "plan seq_lens next_ids rejected input_ids sample_rows sample_sources positions slots"
     return {
         **{name: getattr(b, name) for name in [*names.split(), *KEY_BUFFERS]},
-        "max_model_len": loop.max_model_len,
+        "max_model_len": drafter.sizes.max_model_len,
         **vars(layout),
-        "target_ids": loop.target.input_ids,
-        "source_table": loop.target.block_table,
+        "target_ids": drafter.target.input_ids,
+        "source_table": drafter.target.block_table,
         "num_rows": shape.rows,
         "num_reqs": shape.reqs,
         "cores": cores,
     }
 
 
-def make_loop(k, shape, layout, target_ids, table, max_len):
+def make_drafter(k, shape, layout, target_ids, table, max_len):
     npu = torch.device("npu")
-    buffers = DraftBuffers.allocate(k, shape, table.shape[1], layout.pcp_size, 1, torch.half, npu)
-    for field in fields(buffers):
-        getattr(buffers, field.name).fill_(UNTOUCHED)
+    sizes = Sizes(k, k + 1, max_len, VOCAB, layout)
+    buffers = DraftBuffers.allocate(sizes, shape, table.shape[1], 1, torch.half, npu)
+    for name in BUFFERS:
+        getattr(buffers, name).fill_(UNTOUCHED)
     target = TargetBuffers(target_ids.int().npu(), table.int().npu())
-    return DraftLoop(buffers, target, layout, max_len)
+    return Drafter(sizes, buffers, target, model=None, choose=None)
 
 
 def assert_holds(buffer, expected, name):
@@ -114,24 +116,25 @@ def assert_holds(buffer, expected, name):
 @given(steps())
 def test_kernels_equal_the_oracle(step):
     layout, live = step.layout, len(step.requests)
-    plan = StepPlan(*np.array([astuple(request) for request in step.requests]).T)
+    *columns, first_blocks = np.array([astuple(request) for request in step.requests]).T
+    plan = StepPlan(*columns)
+    plan.first_block = first_blocks
     shape = Shape(int(plan.local_rows.sum()) + step.padding * (step.k + 1), live + step.padding)
     width = -(-step.max_len // (layout.block_size * layout.world))
     generator = torch.Generator().manual_seed(0)
     table = 1 + torch.randperm(shape.reqs * width, generator=generator).view(shape.reqs, width)
     target_ids = torch.randint(-1, VOCAB, (int(plan.scheduled.sum()),), generator=generator)
-    loop = make_loop(step.k, shape, layout, target_ids, table, step.max_len)
+    drafter = make_drafter(step.k, shape, layout, target_ids, table, step.max_len)
 
-    loop.upload(plan)
-    loop.accept(step.sampled.npu(), VOCAB)
-    torch.ops.ascend_spec.fill_metadata(**fill_arguments(loop, shape, step.cores))
+    drafter.accept(plan, step.sampled.npu())
+    torch.ops.ascend_spec.fill_metadata(**fill_arguments(drafter, shape, step.cores))
 
-    got = {field.name: getattr(loop.buffers, field.name).cpu() for field in fields(loop.buffers)}
+    got = {name: getattr(drafter.buffers, name).cpu() for name in BUFFERS}
     accepted = oracle.accept_tokens(step.requests, step.sampled, VOCAB, step.max_len, step.k)
     for name in ("next_ids", "valid_counts", "rejected"):
         assert_holds(got[name], accepted[name], name)
-    sizes = (plan, shape, step.k, step.max_len, layout.span)
-    exact, bounds = HostLengths(*sizes, accepted["valid_counts"].numpy()), HostLengths(*sizes, None)
+    sizes = (drafter.sizes, plan, shape)
+    exact, bounds = KeyLengths(*sizes, accepted["valid_counts"].numpy()), KeyLengths(*sizes, None)
     for position, seq_lens in enumerate(accepted["seq_lens"]):
         assert_holds(got["seq_lens"][position], seq_lens, f"seq_lens[{position}]")
         if position:
@@ -179,9 +182,9 @@ def assert_keys(step, position, row, request, blocks, got, length, exact, bound)
 @pytest.fixture
 def arguments():
     shape = Shape(8, 2)
-    loop = make_loop(3, shape, KVLayout(128), torch.zeros(8), torch.ones(2, 3), max_len=200)
-    loop.upload(StepPlan.idle())
-    return fill_arguments(loop, shape)
+    drafter = make_drafter(3, shape, KVLayout(128), torch.zeros(8), torch.ones(2, 3), max_len=200)
+    drafter.buffers.plan.zero_()
+    return fill_arguments(drafter, shape)
 
 
 def test_a_step_with_no_request_writes_no_kv(arguments):

@@ -6,7 +6,6 @@ import shutil
 import pytest
 import torch
 
-from ascend_spec.config import UnsupportedSetup
 from tests.harness.engine import Setup, run_in_child
 from tests.hosts.test_refusals import create_config
 from tests.tools.drafts import LAYER_IDS, as_speculators, load, save
@@ -146,5 +145,5 @@ def test_an_unreadable_file_is_named(tool, pair, tmp_path, name, content, messag
 def test_a_fatal_trap_stops_the_launch(pair, tmp_path, method, tensors, message):
     config, weights = FORMATS["EAGLE"](*load(pair[1]))
     draft = save(tmp_path / "draft", config, changed(weights, tensors))
-    with pytest.raises(UnsupportedSetup, match=message):
+    with pytest.raises(RuntimeError, match=f"(?s)UnsupportedSetup: .*{message}"):
         run_in_child(create_config, Setup(method=method).arguments(pair[0], draft))

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 import torch
 
+from ascend_spec.observe.comparison import Comparison, Side
 from ascend_spec.observe.runs import Completion, DraftRow, Launch, Prompt, Trace
 from ascend_spec.tools import engines
 from ascend_spec.tools.compare import command as compare
-from ascend_spec.tools.compare.divergence import Comparison, Side
 from ascend_spec.tools.compare.report import render_report
 from tests.harness.workloads import prompt
 from tests.tools.conftest import small_engine

@@ -3,24 +3,27 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
-from fastapi import Request, Response
+from fastapi import FastAPI, Request, Response
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.concurrency import run_in_threadpool
+from starlette.routing import Route
+from vllm.engine.protocol import EngineClient
 from vllm.v1.engine.exceptions import EngineDeadError
+
+from ascend_spec.core.stats import StatsReport
 
 _WAIT_S = 2  # the workers answer between steps, and a scrape must not wait out a long one
 
 
 class _DrafterCollector(Collector):
     def __init__(self) -> None:
-        self._stats: dict[str, Any] | None = None
+        self._stats: StatsReport | None = None
         self._fetch: asyncio.Task[None] | None = None
 
-    async def refresh(self, engine: Any) -> None:
+    async def refresh(self, engine: EngineClient) -> None:
         async def fetch() -> None:
             with suppress(EngineDeadError):
                 self._stats, *_ = await engine.collective_rpc("ascend_spec_stats")
@@ -47,8 +50,10 @@ class _DrafterCollector(Collector):
         )
 
 
-def extend_metrics(app: Any) -> None:
-    stock = next(route for route in app.routes if getattr(route, "path", "") == "/metrics")
+def extend_metrics(app: FastAPI) -> None:
+    stock = next(
+        route for route in app.routes if isinstance(route, Route) and route.path == "/metrics"
+    )
     drafter = _DrafterCollector()
 
     async def metrics(request: Request) -> Response:

@@ -1,87 +1,87 @@
-"""Hooks into vLLM. With the plugin off, each hook only reads the options.
-
-vLLM logs an error raised while a plugin loads, and carries on. So nothing is imported or checked
-here: that happens inside the hooks, where an error stops the launch.
-"""
+"""This host's hooks. It is imported with the plugin off too, so it imports nothing of the host."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import wrapt
 
 from ascend_spec.config import Options
+from ascend_spec.hosts.common.switch import hook, is_on
+from ascend_spec.hosts.v1.host_types import Runner, Scheduler, Worker
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+    from vllm import EngineArgs
+    from vllm.config import VllmConfig
+
+WRITTEN_FOR = {
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._get_drafter": "3ba17e6c",
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner.propose_draft_token_ids": "2ef3e6d4",
+}
 
 
 def install() -> None:
-    _wrap("vllm.engine.arg_utils", "EngineArgs.create_engine_config", _check_config)
-    _wrap("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
-    _wrap("vllm.v1.core.sched.scheduler", "Scheduler.__init__", _prepare_scheduler)
-    _wrap("vllm.entrypoints.serve.instrumentator.metrics", "attach_router", _prepare_server)
-    _wrap("vllm.entrypoints.openai.api_server", "serve_http", _serve)
+    hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
+    hook("vllm.v1.core.sched.scheduler", "Scheduler.__init__", _prepare_scheduler)
+    hook("vllm.entrypoints.serve.instrumentator.metrics", "attach_router", _prepare_server)
+    hook("vllm.entrypoints.openai.api_server", "serve_http", _serve)
 
 
-def _wrap(module: str, name: str, wrapper: Callable[..., Any]) -> None:
-    wrapt.register_post_import_hook(
-        lambda loaded: wrapt.wrap_function_wrapper(loaded, name, wrapper), module
-    )
-
-
-def _enabled(vllm_config: Any) -> bool:
-    return Options.parse(getattr(vllm_config, "additional_config", None)).enabled
-
-
-def _check_config(create: Callable[..., Any], engine_args: Any, args: Any, kwargs: Any) -> Any:
-    """In the front end, so that a refusal is the last thing that the user reads."""
-    if not _enabled(engine_args):
-        return create(*args, **kwargs)
+def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "VllmConfig":
+    """In the front end, with the plugin on. vLLM may yet fork, so this starts no thread."""
+    from ascend_spec.hosts.common import pair
     from ascend_spec.hosts.v1 import fixes, support
 
-    support.check_versions()
-    from ascend_spec.hosts.v1.draft_config import check_checkpoint  # needs that version of vLLM
-
     support.check_speculative_keys(engine_args.speculative_config or {})
-    vllm_config = create(*args, **kwargs)
-    support.check_setup(vllm_config)
-    check_checkpoint(vllm_config)
-    fixes.apply_to_front_end(vllm_config)
-    return vllm_config
+    config = create()
+    support.check_setup(config)
+    pair.check_in_front_end(config)
+    fixes.apply_to_front_end(config)
+    return config
 
 
-def _prepare_worker(init: Callable[..., None], worker: Any, args: Any, kwargs: Any) -> None:
+def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwargs: dict) -> None:
     """NPUWorker gets here after applying its own patches, and before it builds the runner."""
     init(*args, **kwargs)
-    if not _enabled(worker.vllm_config):
+    if not is_on(config := worker.vllm_config):
         return
-    from ascend_spec.hosts.v1 import support
+    from ascend_spec.hosts.common import pair
+    from ascend_spec.hosts.v1 import fixes, support
 
-    support.check_versions()  # again: a program can build its VllmConfig without EngineArgs
-    support.check_setup(worker.vllm_config)
+    support.check_setup(config)  # again: a program can build its VllmConfig without EngineArgs
+    if Options.parse(config.additional_config).check_host:
+        by_fix = {f"the fix {name}": fix.WRITTEN_FOR for name, fix in fixes.by_name().items()}
+        support.check_functions({"the drafter": WRITTEN_FOR, **by_fix})
+    pair.check_in_worker(config)
     _replace_drafter()
-    worker.ascend_spec_stats = lambda: worker.model_runner.drafter.stats.report()
+    worker.ascend_spec_stats = lambda: worker.model_runner.drafter.core.stats.report()
 
 
-def _prepare_scheduler(init: Callable[..., None], scheduler: Any, args: Any, kwargs: Any) -> None:
+def _prepare_scheduler(
+    init: Callable[..., None], scheduler: Scheduler, args: tuple, kwargs: dict
+) -> None:
     """In the engine core. vllm-ascend's schedulers all derive from vLLM's."""
     init(*args, **kwargs)
-    if _enabled(scheduler.vllm_config):
+    if is_on(scheduler.vllm_config):
         from ascend_spec.hosts.v1 import fixes
 
         fixes.apply_to_scheduler(scheduler)
 
 
-def _prepare_server(attach: Callable[[Any], None], _: None, args: Any, kwargs: Any) -> None:
-    (app,) = args
-    attach(app)
-    if _enabled(app.state.args):
+def _prepare_server(
+    attach: Callable[..., None], _: None, args: tuple["FastAPI"], kwargs: dict
+) -> None:
+    attach(*args, **kwargs)
+    if is_on(getattr(args[0].state, "args", None)):
         from ascend_spec.hosts.common.metrics import extend_metrics
 
-        extend_metrics(app)
+        extend_metrics(args[0])
 
 
-def _serve(serve_http: Callable[..., Any], _: None, args: Any, kwargs: Any) -> Any:
+def _serve(serve_http: Callable, _: None, args: tuple["FastAPI"], kwargs: dict) -> object:
     state, stock = args[0].state, functools.partial(serve_http, *args, **kwargs)
-    if not _enabled(state.args) or state.engine_client is None:
+    if not is_on(getattr(state, "args", None)) or state.engine_client is None:
         return stock()
     from ascend_spec.hosts.v1.fixes.server import exit_code
 
@@ -94,8 +94,10 @@ def _replace_drafter() -> None:
 
     from ascend_spec.hosts.v1.proposer import AscendSpecProposer
 
-    def get_drafter(stock: Callable[[], Any], runner: Any, args: Any, kwargs: Any) -> Any:
-        if not _enabled(runner.vllm_config):  # a later engine in the same process
+    def get_drafter(
+        stock: Callable[[], object], runner: Runner, args: tuple, kwargs: dict
+    ) -> object:
+        if not is_on(runner.vllm_config):  # a later engine in the same process
             return stock()
         return AscendSpecProposer(runner.vllm_config, runner.device, runner)
 

@@ -1,89 +1,92 @@
-"""The drafter that vllm-ascend's runner calls. Loading and weight sharing are the stock class's."""
+"""The drafter's place in vllm-ascend's runner. Loading and weight sharing are the stock class's."""
 
-from functools import partial
-from typing import Any
+import time
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from vllm.config import CUDAGraphMode, get_layers_from_vllm_config
+from vllm.config import CUDAGraphMode, VllmConfig
+from vllm.forward_context import BatchDescriptor
 from vllm.logger import logger
-from vllm.model_executor.layers.attention import Attention as AttentionLayer
-from vllm_ascend.ascend_forward_context import set_ascend_forward_context
+from vllm.platforms import current_platform
+from vllm.v1.kv_cache_interface import KVCacheConfig
+from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
 from vllm_ascend.spec_decode.eagle_proposer import AscendEagleProposer
 
 from ascend_spec.config import Options
 from ascend_spec.core.buffers import DraftBuffers
-from ascend_spec.core.drafter import DraftLoop
-from ascend_spec.core.key_lengths import HostLengths
-from ascend_spec.core.stats import DraftStats, timed
-from ascend_spec.core.step import Shape, StepPlan
-from ascend_spec.hosts.v1 import batch, draft_config, fixes, greedy_verify
-from ascend_spec.hosts.v1.attention.context_parallel import ShardedAttention, own_rows
-from ascend_spec.hosts.v1.attention.gqa import Attention, PagedAttention, StepAttention
-from ascend_spec.hosts.v1.draft_graph import DraftGraph
-from ascend_spec.hosts.v1.draft_model import DRAFT_BY_METHOD
-from ascend_spec.hosts.v1.piecewise import PiecewiseInputs
-from ascend_spec_graph.audit import AddressAudit
+from ascend_spec.core.drafter import Drafter
+from ascend_spec.core.seams import Host
+from ascend_spec.core.step import Shape, Sizes
+from ascend_spec.hosts.common import pair
+from ascend_spec.hosts.v1 import batch, fixes
+from ascend_spec.hosts.v1.attention.layers import DraftLayers, StepAttention
+from ascend_spec.hosts.v1.host_types import Runner
+from ascend_spec.hosts.v1.scope import PiecewiseInputs, StepScope
+from ascend_spec_graph.updatable import GraphResources
 
 
 class AscendSpecProposer(AscendEagleProposer):
-    def __init__(self, vllm_config: Any, device: torch.device, runner: Any) -> None:
+    """Translates between the runner and the core, and decides nothing."""
+
+    core: Drafter
+
+    def __init__(self, vllm_config: VllmConfig, device: torch.device, runner: Runner) -> None:
         super().__init__(vllm_config, device, runner)
         del self.inputs_embeds, self.hidden_states  # the stock class's two large buffers
         self.options = Options.parse(vllm_config.additional_config)
-        self.stats = DraftStats()
-        self._method = DRAFT_BY_METHOD[self.method]
-        self._plan = StepPlan.idle()
-        self._graphs: dict[Shape, DraftGraph] = {}
-        self._audits: dict[Shape, AddressAudit] = {}
         self._piecewise: PiecewiseInputs | None = None
         # Under sync scheduling, the host has the counts anyway.
         self._uses_bounds = self.use_async_scheduling and not self.options.wait_for_lengths
+        runner.propose_draft_token_ids = self.propose_for_runner
         logger.info("Drafting with ascend-spec, %d positions.", self.num_speculative_tokens)
 
     # Set-up, in the order of the runner's calls.
 
     def load_model(self, model: torch.nn.Module) -> None:
-        draft_config.complete(self.draft_model_config, self.max_model_len)
+        family, stored = pair.family_of(self.vllm_config)
+        family.complete_config(self.draft_model_config.hf_config, stored, self.max_model_len)
         super().load_model(model)
-        self._allocate(group=0)  # provisional: memory profiling comes before the KV cache
+        self._draft_model = family(self.model)
+        self._build_drafter(group=0)  # provisional: memory profiling comes before the KV cache
 
-    def initialize_attn_backend(self, kv_cache_config: Any, kernel_block_sizes: Any = None) -> None:
+    def initialize_attn_backend(
+        self, kv_cache_config: KVCacheConfig, kernel_block_sizes: list[int] | None = None
+    ) -> None:
         super().initialize_attn_backend(kv_cache_config, kernel_block_sizes)
-        del self.loop
-        self._allocate(self.kv_cache_gid)
+        del self.core
+        self._build_drafter(self.kv_cache_gid)
         fixes.apply_to_runner(self.runner)
-        greedy_verify.apply_to_runner(self.runner)
-        layers = get_layers_from_vllm_config(self.vllm_config, AttentionLayer)
-        self._layers = [layers[name] for name in self.attn_layer_names]
-        self._attention = self._choose_attention()
+        self._layers = DraftLayers.of(self, self._uses_bounds)
         dispatcher = self.runner.cudagraph_dispatcher
         if self.use_cuda_graph and dispatcher.cudagraph_mode.has_piecewise_cudagraphs():
             size = (self.compilation_config.max_cudagraph_capture_size, self.hidden_size)
-            self._piecewise = PiecewiseInputs(dispatcher, self.loop.buffers.states.new_zeros(size))
+            self._piecewise = PiecewiseInputs(dispatcher, self.core.buffers.states.new_zeros(size))
 
-    def _allocate(self, group: int) -> None:
-        runner = self.runner
-        target, layout = batch.target_buffers(runner, group), batch.kv_layout(runner, group)
-        split_padding = 2 * runner.max_num_reqs if layout.pcp_size > 1 else 0
-        combines = runner.use_aux_hidden_state_outputs
-        buffers = DraftBuffers.allocate(
-            self.num_speculative_tokens,
-            Shape(runner.max_num_tokens + split_padding, runner.max_num_reqs),
-            table_width=target.block_table.shape[1],
-            pcp_size=layout.pcp_size,
-            state_width=self.model.model.fc_input_size if combines else self.hidden_size,
-            dtype=self.dtype,
-            device=self.device,
+    def _build_drafter(self, group: int) -> None:
+        runner, model = self.runner, self._draft_model
+        target = batch.target_buffers(runner, group)
+        sizes = Sizes(
+            num_positions=self.num_speculative_tokens,
+            verify_width=runner.decode_threshold,
+            max_model_len=runner.max_model_len,
+            vocab_size=runner.input_batch.vocab_size,
+            layout=batch.kv_layout(runner, group),
+            window=self.options.draft_window,
         )
-        self.loop: DraftLoop = DraftLoop(buffers, target, layout, runner.max_model_len)
+        split_padding = 2 * runner.max_num_reqs if runner.pcp_size > 1 else 0
+        capacity = Shape(runner.max_num_tokens + split_padding, runner.max_num_reqs)
+        widths = (target.block_table.shape[1], model.state_width)
+        buffers = DraftBuffers.allocate(sizes, capacity, *widths, self.dtype, self.device)
+        audited = self._read_by_graphs if self.options.audit else None
+        self.core = Drafter(sizes, buffers, target, model, model.token_choice(), audited)
 
-    def _choose_attention(self) -> Attention:
-        if not self.runner.use_cp:
-            return PagedAttention(self.attn_mask_builder, [layer.impl for layer in self._layers])
-        builder = self.draft_attn_groups[0].get_metadata_builder()
-        windowed = self.options.draft_window is not None
-        return ShardedAttention(self.runner, builder, self.loop, windowed, self._uses_bounds)
+    def _read_by_graphs(self) -> dict[str, object]:
+        return {
+            "runner": batch.target_buffers(self.runner, self.kv_cache_gid),
+            "weights": dict([*self.model.named_parameters(), *self.model.named_buffers()]),
+            "kv_cache": [layer.kv_cache for layer in self._layers.by_name.values()],
+        }
 
     @torch.inference_mode()
     def dummy_run(
@@ -92,136 +95,47 @@ class AscendSpecProposer(AscendEagleProposer):
         num_reqs: int,
         aclgraph_runtime_mode: CUDAGraphMode = CUDAGraphMode.NONE,
         is_profile: bool = False,
-        **unused: Any,
+        **unused: object,
     ) -> None:
-        """Profiling, warm-up, capture and idle data-parallel steps: a step with no request."""
-        plan, shape = StepPlan.idle(), Shape(num_tokens, min(num_reqs, self.runner.max_num_reqs))
+        runner = self.runner
+        shape = Shape(num_tokens, min(num_reqs, runner.max_num_reqs))
         mode = aclgraph_runtime_mode if self.use_cuda_graph else CUDAGraphMode.NONE
-        self.loop.upload(plan)
-        if mode != CUDAGraphMode.FULL:
-            decode_shaped = shape.rows == shape.reqs * self.decode_threshold
-            attends = decode_shaped and not is_profile and mode != CUDAGraphMode.PIECEWISE
-            attention = self._step_attention(plan, shape) if attends else None
-            states = self.loop.buffers.states
-            states = states.new_zeros(shape.rows, states.shape[1])
-            self._run(plan, shape, mode, attention, states, is_profile)
-        elif shape in self._graphs:
-            self._replay(shape, self._step_attention(plan, shape))
-        else:
-            self._capture(shape, self._step_attention(plan, shape))
-
-    def _capture(self, shape: Shape, attention: StepAttention) -> None:
-        states = self.loop.buffers.states[: shape.rows]
-        draft = partial(self.loop.run, self._method(self.model, attention), shape, states)
-        backend = self.draft_attn_groups[0].backend
-        with self._forward_context(shape, live_rows=0, mode=CUDAGraphMode.FULL):
-            self._graphs[shape] = DraftGraph(draft, attention, backend, self.runner)
-        self.stats.replays_by_size[shape.rows] += 0
-        if self.options.audit:
-            self._audits[shape] = AddressAudit(self._read_by_graph(attention))
-
-    # A step, in the order of the runner's calls.
-
-    @timed
-    def prepare_next_token_ids_padded(
-        self, sampled_token_ids: Tensor, requests: Any, input_batch: Any, *unused: Any
-    ) -> tuple[Tensor, Tensor]:
-        self._plan = batch.step_plan(self.runner, self.options.draft_window, self.loop.layout.span)
-        self.loop.upload(self._plan)
-        self.loop.accept(sampled_token_ids, input_batch.vocab_size)
-        own = self.loop.buffers.for_batch(self._plan.num_reqs)
-        return own.next_ids, own.valid_counts
-
-    def prepare_inputs_padded(
-        self, common_attn_metadata: Any, *unused: Any
-    ) -> tuple[Any, slice, None, None]:
-        """The kernels have the rest. The runner indexes with the slice, and so gets views."""
-        return common_attn_metadata, slice(int(self._plan.scheduled.sum())), None, None
-
-    @timed
-    def _propose(
-        self,
-        *,
-        target_hidden_states: Tensor,
-        common_attn_metadata: Any,
-        target_model_batch_desc: Any,
-        **unused: Any,
-    ) -> Tensor:
-        plan, states = self._plan, target_hidden_states
-        live = Shape(plan.num_rows, plan.num_reqs)
-        mode, shape = self._dispatch(live, target_model_batch_desc)
-        attention = self._step_attention(plan, shape, common_attn_metadata)
+        scope, resources = StepScope(runner, mode, self._piecewise, is_profile), None
+        # As in the runner's own dummy runs, only a decode has attention.
+        attends = shape.rows == shape.reqs * runner.decode_threshold and not is_profile
         if mode == CUDAGraphMode.FULL:
-            self.loop.stage(states, plan.num_reqs)
-            self._replay(shape, attention)
-            self.stats.replays_by_size[shape.rows] += 1
-        else:
-            own = own_rows(states, plan, self.loop.layout) if self.pcp_size > 1 else states
-            self._run(plan, shape, mode, attention, own)
-            self.stats.eager_steps += 1
-        return self.loop.publish(plan.num_reqs)
+            # The target's update stream, so that the two graphs' updates stay in order.
+            pool = current_platform.get_global_graph_pool()
+            attends, resources = True, GraphResources(pool, runner.update_stream)
+        elif mode == CUDAGraphMode.PIECEWISE:
+            attends = False
+        host = Host(scope, StepAttention(self._layers, scope) if attends else None)
+        self.core.dummy_run(shape, host, self._uses_bounds, resources)
 
-    def _dispatch(self, live: Shape, target: Any) -> tuple[CUDAGraphMode, Shape]:
-        """A step that replayed the target's decode graph replays ours of the same size."""
-        if target.uniform and (padded := Shape(target.num_tokens, target.num_reqs)) in self._graphs:
-            return CUDAGraphMode.FULL, padded
-        return CUDAGraphMode.PIECEWISE if self._piecewise else CUDAGraphMode.NONE, live
-
-    def _step_attention(self, plan: StepPlan, shape: Shape, common: Any = None) -> StepAttention:
-        loop = self.loop
-        counts = None if self._uses_bounds else batch.valid_counts_cpu(self.runner, plan)
-        sizes = (self.num_speculative_tokens, loop.max_model_len, loop.layout.span)
-        lengths = HostLengths(plan, shape, *sizes, counts)
-        return StepAttention(self._attention, self.attn_layer_names, loop.buffers, lengths, common)
-
-    def _replay(self, shape: Shape, attention: StepAttention) -> None:
-        self._agree_across_ranks(shape)
-        if self.options.audit:
-            self._audits[shape].check(self._read_by_graph(attention))
-        self._graphs[shape].replay(attention)
-
-    def _run(
+    def propose_for_runner(
         self,
-        plan: StepPlan,
-        shape: Shape,
-        mode: CUDAGraphMode,
-        attention: StepAttention | None,
-        states: Tensor,
-        is_profile: bool = False,
-    ) -> None:
-        piecewise = self._piecewise if mode == CUDAGraphMode.PIECEWISE else None
-        model = self._method(self.model, attention, piecewise)
-        with self._forward_context(shape, plan.num_rows, mode, is_profile):
-            self.loop.run(model, shape, states, plan.is_split)
+        sampled: Tensor,
+        _sampling: object,
+        _scheduled: object,
+        _verified: object,
+        target_metadata: AscendCommonAttentionMetadata,
+        _positions: object,
+        _num_tokens: int,
+        last_states: Tensor,
+        aux_states: Sequence[Tensor] | None,
+        _sampled_states: object,
+        target_graph: BatchDescriptor,
+    ) -> Tensor:
+        """A step. It takes the place of the runner's `propose_draft_token_ids`."""
+        start, runner, drafter = time.perf_counter(), self.runner, self.core
+        plan = batch.step_plan(runner)
+        runner._copy_valid_sampled_token_count(*drafter.accept(plan, sampled))
 
-    def _read_by_graph(self, attention: StepAttention) -> dict[str, Any]:
-        positions = range(self.num_speculative_tokens)
-        return {
-            "buffers": self.loop.buffers,
-            "runner": batch.target_buffers(self.runner, self.kv_cache_gid),
-            "position": [attention.metadata(position) for position in positions],
-            "weights": dict([*self.model.named_parameters(), *self.model.named_buffers()]),
-            "kv_cache": [layer.kv_cache for layer in self._layers],
-        }
-
-    def _agree_across_ranks(self, shape: Shape) -> tuple[int, Tensor | None]:
-        """Every data-parallel rank makes this call once a step, busy or idle.
-
-        The draft is dense and has no collective across them, so it is not padded to the result.
-        """
-        return self.runner._sync_metadata_across_dp(shape.rows, is_draft_model=True)[:2]
-
-    def _forward_context(
-        self, shape: Shape, live_rows: int, mode: CUDAGraphMode, is_profile: bool = False
-    ) -> Any:
-        agreed, across_ranks = self._agree_across_ranks(shape)
-        return set_ascend_forward_context(
-            None,
-            self.vllm_config,
-            num_tokens=agreed,
-            num_tokens_across_dp=across_ranks,
-            num_actual_tokens=live_rows,
-            in_profile_run=is_profile,
-            aclgraph_runtime_mode=mode,
-            is_draft_model=True,
-        )
+        states = batch.RunnerStates.of(runner, plan, drafter.sizes, last_states, aux_states)
+        mode = CUDAGraphMode.PIECEWISE if self._piecewise else CUDAGraphMode.NONE
+        scope = StepScope(runner, mode, self._piecewise)
+        host = Host(scope, StepAttention(self._layers, scope, target_metadata))
+        counts = None if self._uses_bounds else batch.valid_counts_cpu(runner, plan)
+        drafts = drafter.draft(plan, states, host, batch.decode_shape(target_graph), counts)
+        drafter.stats.host_seconds += time.perf_counter() - start
+        return drafts

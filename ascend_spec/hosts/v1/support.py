@@ -1,23 +1,14 @@
-"""What the plugin refuses. Each refusal names the cause and the way out."""
+"""The flags that this host's adapter refuses. Each refusal names the cause and the way out."""
 
 import os
-from collections.abc import Iterable, Iterator
-from importlib import metadata
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
-from packaging.version import Version
+from vllm.config import VllmConfig
 
-from ascend_spec.checkpoint.formats import rotary_is_extensible
-from ascend_spec.config import UnsupportedSetup
+from ascend_spec import families
+from ascend_spec.config import MAX_POSITIONS, UnsupportedSetup
+from ascend_spec.hosts.common.wrapping import changed_functions
 
-HOST_RELEASE = (0, 23, 0)
-MAX_POSITIONS = 15  # the attention op takes at most 16 query rows for a decode
-# Dense, with ordinary attention. A MoE draft would need its rows padded across data-parallel ranks.
-DRAFT_ARCHITECTURES = {
-    "eagle3": ["Eagle3LlamaForCausalLM", "LlamaForCausalLMEagle3"],
-    "eagle": ["EagleLlamaForCausalLM"],
-    "mtp": ["MiMoMTPModel"],
-}
 # Speculative options that we do not honour, and that the host would mostly ignore.
 ONLY_VALUES = {
     "disable_padded_drafter_batch": False,
@@ -33,18 +24,20 @@ OTHER_METHODS_KEYS = ("prompt_lookup_", "suffix_decoding_")
 Rule = tuple[object, str]  # (is violated, what to tell the user)
 
 
-def check_versions() -> None:
-    for package in ("vllm", "vllm-ascend"):
-        try:
-            found = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            raise UnsupportedSetup(f"ascend-spec needs {package} 0.23.0: install it.") from None
-        version = Version(found)
-        if version.release != HOST_RELEASE or version.is_prerelease:
-            raise UnsupportedSetup(
-                f"ascend-spec is tested with {package} 0.23.0, but {found} is installed. "
-                "Install 0.23.0, or switch the plugin off."
-            )
+def check_functions(written_for: Mapping[str, Mapping[str, str]]) -> None:
+    """`written_for` is keyed by the part of the plugin that relies on those host functions."""
+    changed = [
+        f"  - {function}, which {part} relies on\n"
+        for part, functions in written_for.items()
+        for function in changed_functions(functions)
+    ]
+    if changed:
+        raise UnsupportedSetup(
+            "These functions of the host differ from those that ascend-spec was written for:\n"
+            + "".join(changed)
+            + "Install vllm and vllm-ascend 0.23.0 unpatched, or switch the plugin off. To go on "
+            'at the risk of wrong output, set the option "check_host": false.'
+        )
 
 
 def check_speculative_keys(given: Iterable[str]) -> None:
@@ -57,15 +50,15 @@ def check_speculative_keys(given: Iterable[str]) -> None:
             )
 
 
-def check_setup(config: Any) -> None:
+def check_setup(config: VllmConfig) -> None:
     speculative = config.speculative_config
-    if speculative is None or speculative.method not in DRAFT_ARCHITECTURES:
+    if speculative is None or speculative.method not in families.methods():
         found = f"method {speculative.method!r}" if speculative else "none"
         raise UnsupportedSetup(
             f"ascend-spec needs a --speculative-config whose method is one of "
-            f"{list(DRAFT_ARCHITECTURES)}; found {found}."
+            f"{families.methods()}; found {found}."
         )
-    groups = (_speculation_rules, _draft_rules, _target_rules, _parallel_rules, _ascend_rules)
+    groups = (_speculation_rules, _engine_rules, _parallel_rules, _ascend_rules)
     if causes := [cause for rules in groups for violated, cause in rules(config) if violated]:
         raise UnsupportedSetup(
             "ascend-spec does not support:\n"
@@ -74,7 +67,7 @@ def check_setup(config: Any) -> None:
         )
 
 
-def _speculation_rules(config: Any) -> Iterator[Rule]:
+def _speculation_rules(config: VllmConfig) -> Iterator[Rule]:
     spec = config.speculative_config
     yield (
         spec.num_speculative_tokens > MAX_POSITIONS,
@@ -89,34 +82,8 @@ def _speculation_rules(config: Any) -> Iterator[Rule]:
     )
 
 
-def _draft_rules(config: Any) -> Iterator[Rule]:
-    method, draft = config.speculative_config.method, config.speculative_config.draft_model_config
-    yield draft.is_deepseek_mla, "a draft with MLA (multi-head latent attention)"
-    known = DRAFT_ARCHITECTURES[method]
-    yield (
-        not set(known).intersection(draft.architectures),
-        f"the draft architecture {draft.architectures}: the method {method} takes {known}",
-    )
-    yield (getattr(draft.hf_config, "n_predict", None) or 1) > 1, "more than one MTP layer"
-    yield draft.get_sliding_window(), "a draft with sliding-window attention"
-    yield draft.uses_mrope, "a draft with M-RoPE"
-    table, context = draft.hf_config.max_position_embeddings, config.model_config.max_model_len
-    yield (
-        table < context
-        and not rotary_is_extensible(getattr(draft.hf_config, "rope_parameters", None)),
-        f"a context of {context} with a draft whose scaled rotary table ends at {table}: "
-        f"pass --max-model-len {table}",
-    )
-
-
-def _target_rules(config: Any) -> Iterator[Rule]:
-    model, text_config = config.model_config, config.model_config.hf_text_config
-    yield model.is_multimodal_model or model.uses_mrope, "multimodal targets"
-    yield model.is_hybrid, "targets with linear-attention or Mamba layers"
-    yield (
-        hasattr(text_config, "index_topk") or hasattr(text_config, "compress_ratios"),
-        "targets with sparse or compressed attention",
-    )
+def _engine_rules(config: VllmConfig) -> Iterator[Rule]:
+    model = config.model_config
     yield model.enable_prompt_embeds, "--enable-prompt-embeds"
     yield model.enable_sleep_mode, "--enable-sleep-mode"
     yield config.lora_config, "--enable-lora"
@@ -127,7 +94,7 @@ def _target_rules(config: Any) -> Iterator[Rule]:
     )
 
 
-def _parallel_rules(config: Any) -> Iterator[Rule]:
+def _parallel_rules(config: VllmConfig) -> Iterator[Rule]:
     parallel = config.parallel_config
     yield parallel.pipeline_parallel_size > 1, "--pipeline-parallel-size above 1"
     yield parallel.use_ubatching, "--enable-dbo and micro-batches"
@@ -139,7 +106,7 @@ def _parallel_rules(config: Any) -> Iterator[Rule]:
         yield from _context_parallel_rules(config)
 
 
-def _context_parallel_rules(config: Any) -> Iterator[Rule]:
+def _context_parallel_rules(config: VllmConfig) -> Iterator[Rule]:
     model, scheduler = config.model_config, config.scheduler_config
     yield model.use_mla, "context parallelism with an MLA target"
     yield model.get_sliding_window(), "context parallelism with sliding-window attention"
@@ -161,7 +128,7 @@ def _context_parallel_rules(config: Any) -> Iterator[Rule]:
     )
 
 
-def _ascend_rules(config: Any) -> Iterator[Rule]:
+def _ascend_rules(config: VllmConfig) -> Iterator[Rule]:
     from vllm_ascend.ascend_config import get_ascend_config
     from vllm_ascend.utils import get_ascend_device_type
 

@@ -5,12 +5,11 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
 
 from tqdm import tqdm
 
 from ascend_spec.observe.engine import EngineProcess
-from ascend_spec.observe.runs import CouldNotRun, Launch, Prepared
+from ascend_spec.observe.runs import CouldNotRun, Drafter, Launch, Prepared
 from ascend_spec.tools import engines
 from ascend_spec.tools.bench.results import DRAFTERS, Case, Results, Sample
 from ascend_spec.tools.output import Outcome, check_writable, write_whole
@@ -21,7 +20,7 @@ _COUNTED_TOKENS = 6  # that pass also warms the engine up
 _PCP_FLAGS = ("--prefill-context-parallel-size", "-pcp")
 
 
-def _launch(args: Namespace, positions: int, pcp: int, drafter: Any) -> Launch:
+def _launch(args: Namespace, positions: int, pcp: int, drafter: Drafter) -> Launch:
     rows, most = (1 if drafter == "plain" else positions + 1), max(args.batches)
     launch = engines.launch_from(args, positions)
     defaults = launch.defaults | {
@@ -86,11 +85,11 @@ class _Contender:
         work = _work(self._prepared.prompts, case, repeat)
         engine.call("submit", work, {"max_tokens": None, "ignore_eos": True})
         gained, seconds = engine.call("time_decoding", tokens, count_costs)
-        steps = engine.call("ask_workers", "read_meter")[0]
+        steps = engine.call("ask_workers", "stop_metering")[0]
         return Sample(gained / seconds, engine.call("completions"), steps)
 
 
-def _turns(args: Namespace, cases: list[Case]) -> Iterator[tuple[int, Case, str]]:
+def _turns(args: Namespace, cases: list[Case]) -> Iterator[tuple[int, Case, Drafter]]:
     """Interleaved, and in an order that rotates, so that drift falls on all alike."""
     for repeat in range(args.repeats):
         order = DRAFTERS[repeat % 3 :] + DRAFTERS[: repeat % 3]

@@ -6,11 +6,11 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
-from ascend_spec.observe.runs import Completion, accepted_by_position
+from ascend_spec.observe.runs import Completion, Drafter, accepted_by_position
 from ascend_spec.tools.output import table
 from ascend_spec.tools.output.plots import bar_chart
 
-DRAFTERS = ["plain", "stock", "ours"]
+DRAFTERS: list[Drafter] = ["plain", "stock", "ours"]
 _COUNTS = {
     "eager_ops": "ops",
     "allocations": "allocs",
@@ -148,7 +148,7 @@ class Results:
         return {"cases": cases, "recommended_flags": flags, "recommended_speed_over_plain": gain}
 
     def plot(self) -> str:
-        series = {
+        series: dict[str, list[float | None]] = {
             name: [
                 median(_speeds(c[name])) if not c[name].failure else None
                 for c in self.cases.values()

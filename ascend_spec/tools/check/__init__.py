@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 
 from ascend_spec.tools import options
 
-SUMMARY = "find what is wrong with an EAGLE3 draft, with no engine"
+SUMMARY = "find what is wrong with a draft, with no engine"
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -1,29 +1,18 @@
-"""`ascend-spec check`: what is wrong with a draft, from configs and tensor headers."""
+"""`ascend-spec check`: the launch's verdict on a pair, from configs and tensor headers."""
 
 from argparse import Namespace
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from ascend_spec import families
 from ascend_spec.checkpoint.files import Stored, UnreadableCheckpoint, read_config, read_tensors
-from ascend_spec.checkpoint.formats import Target
-from ascend_spec.checkpoint.rules import Pair, findings
+from ascend_spec.checkpoint.formats import DraftConfig
+from ascend_spec.checkpoint.rules import Pair, read_weights
+from ascend_spec.checkpoint.target import Target
+from ascend_spec.observe.hub import locate
 from ascend_spec.observe.runs import CouldNotRun
-from ascend_spec.tools.hub import locate
 from ascend_spec.tools.output import Outcome
-
-
-def _target(folder: Path, context: int | None) -> Target:
-    config = read_config(folder)
-    config = config.get("text_config", config)
-
-    def size(key: str) -> int:
-        if type(value := config.get(key)) is not int:
-            raise CouldNotRun(f"{folder / 'config.json'}: {key} is {value!r}, not an integer.")
-        return value
-
-    context = context or size("max_position_embeddings")
-    return Target(size("hidden_size"), size("vocab_size"), size("num_hidden_layers"), context)
 
 
 def _embedding(folder: Path) -> Stored | None:
@@ -33,16 +22,28 @@ def _embedding(folder: Path) -> Stored | None:
     return None
 
 
+def _read_pair(args: Namespace) -> Pair:
+    folder = locate(args.model, weights=False)
+    target = Target.read(folder, args.max_model_len, _embedding(folder))
+    config = DraftConfig(read_config(locate(args.draft, weights=False)))
+    family = families.find(args.method, config)
+    tensors = (
+        read_weights(locate(args.draft, weights=True)) if family and family.reads_weights else {}
+    )
+    return Pair(target, config, tensors)
+
+
 def run(args: Namespace) -> Outcome:
-    target, draft = locate(args.model, weights=False), locate(args.draft, weights=True)
+    if args.method not in families.methods():
+        raise CouldNotRun(f"--method is {args.method!r}, but must be one of {families.methods()}.")
     try:
-        pair = Pair.read(_target(target, args.max_model_len), draft, _embedding(target))
+        pair = _read_pair(args)
     except UnreadableCheckpoint as error:
         raise CouldNotRun(error) from None
-    found = findings(pair)
+    found = families.findings(args.method, pair)
     holds = all(finding.level != "fatal" for finding in found)
     fits = "fits" if holds else "cannot be used with"
-    verdict = f"This {pair.config.format} draft {fits} {args.model}."
+    kind = pair.config.format if args.method == "eagle3" else args.method
     lines = [f"{finding.level}: {finding.message}" for finding in found]
-    data = {"draft_format": pair.config.format, "findings": [asdict(each) for each in found]}
-    return Outcome(holds, "\n".join([*lines, verdict]), data)
+    data = {"draft_format": kind, "findings": [asdict(each) for each in found]}
+    return Outcome(holds, "\n".join([*lines, f"This {kind} draft {fits} {args.model}."]), data)

@@ -4,10 +4,11 @@ from argparse import Namespace
 from dataclasses import asdict, replace
 from typing import Any
 
+from ascend_spec.observe.comparison import Agreement, Comparison, Side
 from ascend_spec.observe.engine import EngineProcess
 from ascend_spec.observe.runs import CouldNotRun, Launch, Prepared, Trace, accepted_by_position
+from ascend_spec.observe.tolerance import Tolerance
 from ascend_spec.tools import engines
-from ascend_spec.tools.compare.divergence import Agreement, Comparison, Side
 from ascend_spec.tools.compare.report import render_report
 from ascend_spec.tools.output import Outcome, check_writable, table, write_whole
 from ascend_spec.tools.prompts.load import load_prompts
@@ -17,20 +18,17 @@ _BUILT_IN_PROMPTS = 8
 _OTHERS: dict[str, dict[str, Any]] = {
     "eager": {"eager": True},
     "stock": {"drafter": "stock"},
-    "plain": {"drafter": "plain", "observer": ""},
+    "plain": {"drafter": "plain"},
 }
 
 
-def record(
-    engine: EngineProcess, name: str, prompts: list[list[int]], max_tokens: int, traced: bool = True
-) -> Side:
-    if traced:
-        engine.call("ask_workers", "start_tracing")
-    completions = engines.generate(engine, prompts, max_tokens=max_tokens, logprobs=2)
-    ranks = engine.call("ask_workers", "read_trace") if traced else []
+def record(engine: EngineProcess, name: str, prompts: list[list[int]], max_tokens: int) -> Side:
+    engine.call("ask_workers", "start_tracing")
+    completions = engines.generate(engine, prompts, max_tokens)
+    ranks = engine.call("ask_workers", "stop_tracing")
     rows = [row for rank in ranks for row in rank.rows]
     stray = [slot for rank in ranks for slot in rank.stray_slots]
-    return Side(name, completions, Trace(rows, stray))
+    return Side(name, completions, Trace(rows, stray, ranks[0].outputs))
 
 
 def _run_side(
@@ -38,7 +36,7 @@ def _run_side(
 ) -> tuple[Side, int]:
     """The run, and how many of its steps replayed our graph."""
     with engines.started(launch) as engine:
-        side = record(engine, name, prompts, max_tokens, traced=bool(launch.observer))
+        side = record(engine, name, prompts, max_tokens)
         return side, engines.graph_replays(engine) if launch.drafter == "ours" else 0
 
 
@@ -54,11 +52,15 @@ def _run_both(args: Namespace, launch: Launch, prepared: Prepared) -> tuple[Side
         return ours, theirs, replays
     if prepared.draft_window:
         raise CouldNotRun("--against reference does not take a draft_window.")
-    from ascend_spec.tools.compare.against_reference import load_reference, reference_side  # slow
+    from ascend_spec.observe.against_reference import Limits, load_reference, reference_side
 
-    reference = load_reference(launch)
+    reference = load_reference(launch.method, launch.model, launch.draft)
     ours, replays = _run_side("ascend-spec", launch, *work)
-    return ours, reference_side(reference, prepared.prompts, ours), replays
+    return (
+        ours,
+        reference_side(reference, prepared.prompts, ours, Limits(prepared.max_model_len)),
+        replays,
+    )
 
 
 def _acceptance(side: Side, positions: int) -> dict[str, Any] | None:
@@ -70,11 +72,15 @@ def _acceptance(side: Side, positions: int) -> dict[str, Any] | None:
 
 
 def _findings(found: Agreement, other: str, prompts: int, never_replayed: bool) -> list[str]:
-    faults = [each for each in found.differences if not each.near_tie]
+    faults = found.faults
     ties = [each for each in found.differences if each.near_tie]
     lines = [f"Outputs: {found.equal_outputs} of {prompts} equal"]
     if found.compared_drafts:
         lines.append(f"Drafts: {found.equal_drafts} of {found.compared_drafts} equal")
+    if found.logit_error:
+        lines.append(
+            f"Draft logits: the largest error is {found.logit_error:.2g} times what rounding allows"
+        )
     if ties:
         lines.append(
             f"Near-ties, which rounding explains: {len(ties)}. First: {ties[0].describe(other)}"
@@ -96,7 +102,8 @@ def run(args: Namespace) -> Outcome:
     prepared = engines.prepare(launch, prompts, args.max_tokens)
     ours, theirs, replays = _run_both(args, launch, prepared)
 
-    found = Comparison(prepared.prompts, ours, theirs, prepared.dtype).agreement()
+    tolerance = Tolerance.of(prepared.dtype, prepared.target_layers + args.k)
+    found = Comparison(prepared.prompts, ours, theirs, tolerance).agreement()
     never_replayed = prepared.wants_graphs and not replays
     findings = _findings(found, theirs.name, len(prompts), never_replayed)
     acceptance = {s.name: each for s in (ours, theirs) if (each := _acceptance(s, args.k))}
@@ -111,7 +118,7 @@ def run(args: Namespace) -> Outcome:
         [name, *(f"{rate:.1%}" for rate in each["by_position"]), f"{each['length']:.3f}"]
         for name, each in acceptance.items()
     ]
-    fault = next((each for each in found.differences if not each.near_tie), None)
+    fault = next(iter(found.faults), None)
     data = {
         "against": args.against,
         "dtype": prepared.dtype,

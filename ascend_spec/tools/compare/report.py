@@ -5,8 +5,8 @@ from statistics import mean
 
 from jinja2 import Environment
 
+from ascend_spec.observe.comparison import Side
 from ascend_spec.observe.runs import Prompt, accepted_by_position
-from ascend_spec.tools.compare.divergence import Side
 from ascend_spec.tools.output.plots import bar_chart
 
 _CONTEXT_BINS = 8

@@ -13,17 +13,19 @@ import torch_npu
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from ascend_spec.core.buffers import DraftBuffers
-from ascend_spec.core.drafter import DraftLoop, TargetBuffers
+from ascend_spec.core.buffers import DraftBuffers, TargetBuffers
+from ascend_spec.core.choice import Likeliest
+from ascend_spec.core.drafter import Drafter
 from ascend_spec.core.kv_layout import KVLayout
-from ascend_spec.core.step import Shape, StepPlan
-from ascend_spec_graph.updatable import UpdatableGraph
+from ascend_spec.core.step import Shape, Sizes, StepPlan
+from ascend_spec.families import Family
+from ascend_spec_graph.updatable import GraphResources, UpdatableGraph
 
 BLOCK, BLOCKS, HEADS, ROWS = 128, 8, 4, 4
 NPU, HALF = torch.device("npu"), torch.bfloat16
 
 
-def _expect(got: Tensor, wanted: Any) -> None:
+def _expect(got: Tensor, wanted: Tensor | list[int]) -> None:
     wanted = torch.as_tensor(wanted).float()
     torch.testing.assert_close(got.cpu().float(), wanted, atol=0.03, rtol=0)
 
@@ -80,13 +82,14 @@ class _Cache:
 def kernels() -> None:
     """The kernels compile and run, and a graph captures their launch."""
     shape, ids = Shape(ROWS, 1), torch.tensor([10, 11, 12, 13], dtype=torch.int32)
-    buffers = DraftBuffers.allocate(3, shape, 2, 1, 1, HALF, NPU)
+    sizes = Sizes(ROWS - 1, ROWS, 2 * BLOCK, vocab_size=100, layout=KVLayout(BLOCK))
+    buffers = DraftBuffers.allocate(sizes, shape, 2, 1, HALF, NPU)
     target = TargetBuffers(ids.to(NPU), torch.tensor([[5, 2]], dtype=torch.int32).to(NPU))
-    loop = DraftLoop(buffers, target, KVLayout(BLOCK), max_model_len=2 * BLOCK)
-    loop.upload(StepPlan.idle())
-    graph = UpdatableGraph(lambda: loop.fill_metadata(shape), None, torch_npu.npu.Stream())
-    loop.upload(StepPlan(*np.array([[125], [4], [3], [-1], [0], [0]])))
-    loop.accept(torch.tensor([[11, 77, -1, -1]], dtype=torch.int32).to(NPU), vocab_size=100)
+    drafter = Drafter(sizes, buffers, target, Family(torch.nn.Identity()), Likeliest())
+    resources = GraphResources(None, torch_npu.npu.Stream())
+    graph = UpdatableGraph(lambda: drafter.fill_metadata(shape), resources)
+    plan = StepPlan(*np.array([[125], [4], [3], [-1], [0]]))
+    drafter.accept(plan, torch.tensor([[11, 77, -1, -1]], dtype=torch.int32).to(NPU))
     graph.replay(lambda stream: None)
     _expect(buffers.input_ids[:2], [11, 77])
     _expect(buffers.slots[:, 0], [5 * BLOCK + 125, 5 * BLOCK + 127, 2 * BLOCK])
@@ -110,7 +113,7 @@ def graph_updates() -> None:
         attend(query, **cache.packed(ROWS), **fixed)
         handles.append(npu.graph_task_group_end(stream))
 
-    def update(stream: Any) -> None:
+    def update(stream: torch.Stream) -> None:
         with npu.stream(stream):
             npu.graph_task_update_begin(stream, handles[0])
             attend(query, **cache.packed(lengths[len(results)]), **fixed)
@@ -118,7 +121,7 @@ def graph_updates() -> None:
             event.record(stream)
 
     graph, lengths, results = (
-        UpdatableGraph(capture, None, npu.Stream()),
+        UpdatableGraph(capture, GraphResources(None, npu.Stream())),
         [9, 200, 1000],
         list[Tensor](),
     )

@@ -14,8 +14,9 @@ from typing import Any
 import psutil
 import torch
 
-from ascend_spec import ops
-from ascend_spec.hosts.v1 import support
+from ascend_spec import families, ops
+from ascend_spec.config import MAX_POSITIONS
+from ascend_spec.hosts.common import adapter
 from ascend_spec.processes import killed_afterwards
 from ascend_spec.tools.output import Outcome, check_writable, status, table, write_whole
 
@@ -36,7 +37,7 @@ def _cards() -> str:
 
 
 def _host() -> str:
-    support.check_versions()
+    adapter.installed()
     return "supported"
 
 
@@ -96,10 +97,8 @@ def run(args: Namespace) -> Outcome:
     facts |= {package: _version(package) for package in _PACKAGES}
     sound = _probe(facts, "host", _host) & _probe(facts, "cards", _cards)
     sound &= _probe(facts, "kernels", ops.load)
-    drafts = [
-        f"{method}: {', '.join(names)}" for method, names in support.DRAFT_ARCHITECTURES.items()
-    ]
-    facts |= {"drafts": "\n".join(drafts), "positions": f"1 to {support.MAX_POSITIONS}"}
+    drafts = [f"{each.method}: {', '.join(each.architectures)}" for each in families.known()]
+    facts |= {"drafts": "\n".join(drafts), "positions": f"1 to {MAX_POSITIONS}"}
 
     tests = _self_test() if tests_wanted and "FAILED" not in facts["cards"] else []
     data = {"facts": facts, "self_test": tests}

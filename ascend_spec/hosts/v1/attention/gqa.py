@@ -1,74 +1,42 @@
-"""Presents each position's buffers and lengths as vllm-ascend's attention metadata."""
+"""Grouped-query attention over one rank's own KV cache."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
+from vllm_ascend.attention.attention_mask import AttentionMaskBuilder
 from vllm_ascend.attention.attention_v1 import AscendAttentionState, AscendMetadata
+from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
 
-from ascend_spec.core.buffers import DraftBuffers, PositionViews
-from ascend_spec.core.key_lengths import HostLengths
+from ascend_spec.core.seams import Position
 from ascend_spec.hosts.common.wrapping import around
-
-
-class Attention(Protocol):
-    def prepare(self, position: int, views: PositionViews, lengths: HostLengths) -> None:
-        """Device work that a position's attention needs first. A graph captures it."""
-
-    def metadata(
-        self, position: int, views: PositionViews, lengths: HostLengths, common: Any
-    ) -> Any:
-        """Host work alone. `common` is the target's metadata, or None in a dummy run."""
-
-
-@dataclass(frozen=True)
-class StepAttention:
-    """The attention of one step's positions."""
-
-    attention: Attention
-    layer_names: list[str]
-    buffers: DraftBuffers
-    lengths: HostLengths
-    common: Any
-
-    def prepare(self, position: int) -> None:
-        self.attention.prepare(position, self._views(position), self.lengths)
-
-    def metadata(self, position: int) -> Any:
-        return self.attention.metadata(position, self._views(position), self.lengths, self.common)
-
-    def by_layer(self, position: int) -> dict[str, Any]:
-        return dict.fromkeys(self.layer_names, self.metadata(position))
-
-    def _views(self, position: int) -> PositionViews:
-        return self.buffers.views(position, self.lengths.shape)
+from ascend_spec.hosts.v1.host_types import AttentionBackend
 
 
 class PagedAttention:
     """Every position reads its keys from the paged cache, a first prompt chunk too."""
 
-    def __init__(self, masks: Any, backends: list[Any]) -> None:
+    def __init__(self, masks: AttentionMaskBuilder, backends: Iterable[AttentionBackend]) -> None:
         self._causal_mask = masks.get_splitfuse_attn_mask  # the host keeps one for all
         self._causal_mask()  # built now, and not during a capture
         for backend in backends:
             around(backend, "forward_impl", _attend_within_bounds)
 
-    def prepare(self, position: int, views: PositionViews, lengths: HostLengths) -> None:
+    def prepare(self, position: Position) -> None:
         """The causal mask is all that it needs."""
 
     def metadata(
-        self, position: int, views: PositionViews, lengths: HostLengths, common: Any
-    ) -> Any:
-        repeated = position > 0 and lengths.are_bounds
-        rows_each = lengths.num_positions + 1 if repeated else 1
+        self, position: Position, target: AscendCommonAttentionMetadata | None
+    ) -> AscendMetadata:
+        number, views, lengths = position
+        repeated = number > 0 and lengths.are_bounds
+        rows_each = lengths.sizes.verify_width if repeated else 1
         metadata = AscendMetadata(
             attn_state=AscendAttentionState.ChunkedPrefill,
             attn_mask=self._causal_mask(),
             num_actual_tokens=views.positions.shape[0],
-            actual_seq_lengths_q=lengths.query_ends(position, rows_each),
-            seq_lens_list=lengths.kv_lengths(position).tolist(),
+            actual_seq_lengths_q=lengths.query_ends(number, rows_each),
+            seq_lens_list=lengths.kv_lengths(number).tolist(),
             block_tables=views.block_table,
             slot_mapping=views.slots,
         )
@@ -76,18 +44,25 @@ class PagedAttention:
         return metadata
 
 
-def _attend_within_bounds(stock: Callable[..., Tensor], query: Tensor, *rest: Any) -> Tensor:
+def _attend_within_bounds(
+    stock: Callable[..., Tensor],
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    cache: object,
+    metadata: AscendMetadata,
+    output: Tensor,
+) -> Tensor:
     """Attends to exactly the right keys, given only a bound on how many they are.
 
     Causal attention gives each earlier row of a request one key fewer. So the one query is
-    repeated K + 1 times, and the kernel says which copy has seen the right number.
+    repeated to the verify width, and the kernel says which copy has seen the right number.
     """
-    *kv, metadata, output = rest
     if (exact_rows := metadata.exact_rows) is None:
-        return stock(query, *rest)
+        return stock(query, key, value, cache, metadata, output)
     requests = len(exact_rows)
     copies = metadata.actual_seq_lengths_q[0]
     repeated = query[:requests, None].expand(-1, copies, -1, -1).contiguous().flatten(0, 1)
-    attended = stock(repeated, *kv, metadata, torch.empty_like(repeated))
+    attended = stock(repeated, key, value, cache, metadata, torch.empty_like(repeated))
     torch.index_select(attended, 0, exact_rows, out=output[:requests])
     return output

@@ -1,0 +1,60 @@
+"""What a family supplies. The defaults are those of the plainest draft."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, ClassVar
+
+from torch import Tensor
+
+from ascend_spec.checkpoint.formats import DraftConfig, rotary_is_extensible
+from ascend_spec.checkpoint.rules import Finding, Pair
+from ascend_spec.core.buffers import PositionViews
+from ascend_spec.core.choice import Likeliest
+from ascend_spec.core.seams import TokenChoice
+
+if TYPE_CHECKING:
+    from transformers import PretrainedConfig, PreTrainedModel
+
+
+class Family:
+    """The class describes checkpoints. An instance is the core's `DraftModel` for a loaded one."""
+
+    method: ClassVar[str]  # in --speculative-config
+    architectures: ClassVar[tuple[str, ...]]  # in the draft's config.json
+    reads_weights: ClassVar[bool] = True  # whether `findings` looks at tensors
+
+    @classmethod
+    def findings(cls, pair: Pair) -> Iterator[Finding]:
+        """What is wrong with a checkpoint, beyond the rules of checkpoint/rules.py."""
+        yield from ()
+
+    @classmethod
+    def complete_config(cls, config: "PretrainedConfig", stored: DraftConfig, context: int) -> None:
+        """Corrects `config`, just before vLLM builds the model from it."""
+        if not stored.slides:
+            config.sliding_window = config.layer_types = None
+        if rotary_is_extensible(stored.rotary):  # the draft is run at the target's positions
+            config.max_position_embeddings = max(config.max_position_embeddings, context)
+
+    def __init__(self, model: "PreTrainedModel") -> None:
+        """`model` is vLLM's own, with its weights loaded."""
+        self.model = model
+
+    @property
+    def state_width(self) -> int:
+        """Of the states that the target hands over."""
+        return self.model.config.hidden_size
+
+    def token_choice(self) -> TokenChoice:
+        return Likeliest()
+
+    def first_states(self, target_states: Tensor) -> Tensor:
+        return target_states
+
+    def rotary_positions(self, views: PositionViews) -> Tensor:
+        return views.positions
+
+    def forward(self, ids: Tensor, rotary: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        return self.model(ids, rotary, states)
+
+    def logits(self, states: Tensor) -> Tensor:
+        return self.model.compute_logits(states)

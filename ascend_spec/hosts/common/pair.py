@@ -1,0 +1,87 @@
+"""Gives a launch's target and draft to the families' rules."""
+
+import os
+from pathlib import Path
+
+from vllm.config import VllmConfig
+from vllm.logger import logger
+from vllm.transformers_utils.repo_utils import get_hf_file_to_dict
+
+from ascend_spec import families
+from ascend_spec.checkpoint.files import Stored
+from ascend_spec.checkpoint.formats import DraftConfig
+from ascend_spec.checkpoint.rules import Pair, read_weights
+from ascend_spec.checkpoint.target import Target, has_sparse_attention
+from ascend_spec.config import UnsupportedSetup
+
+_PLAIN_FILES = ("auto", "hf", "safetensors", "pt")  # load formats
+
+
+def family_of(config: VllmConfig) -> tuple[type[families.Family], DraftConfig]:
+    """Once the checks have passed."""
+    stored = _stored_config(config)
+    family = families.find(config.speculative_config.method, stored)
+    assert family is not None
+    return family, stored
+
+
+def check_in_front_end(config: VllmConfig) -> None:
+    """It downloads no weights: that would start threads, and vLLM has yet to fork its engine."""
+    _check(config, with_weights=_is_local(config))
+
+
+def check_in_worker(config: VllmConfig) -> None:
+    _check(config, with_weights=not _is_local(config))
+
+
+def _check(config: VllmConfig, with_weights: bool) -> None:
+    speculative, stored = config.speculative_config, _stored_config(config)
+    family = families.find(speculative.method, stored)
+    tensors = _weights(config) if with_weights and family and family.reads_weights else {}
+    found = families.findings(speculative.method, Pair(_target(config), stored, tensors))
+    draft = speculative.draft_model_config.model
+    for finding in found:
+        if finding.level == "warning" and with_weights:  # so that it is said in one place
+            logger.warning("The draft %s: %s", draft, finding.message)
+    if fatal := [f"  - {finding.message}" for finding in found if finding.level == "fatal"]:
+        raise UnsupportedSetup("\n".join([f"The draft {draft} cannot be used:", *fatal]))
+
+
+def _is_local(config: VllmConfig) -> bool:
+    return os.path.isdir(config.speculative_config.draft_model_config.model)
+
+
+def _stored_config(config: VllmConfig) -> DraftConfig:
+    draft = config.speculative_config.draft_model_config
+    return DraftConfig(get_hf_file_to_dict("config.json", draft.model, draft.revision) or {})
+
+
+def _target(config: VllmConfig) -> Target:
+    model = config.model_config
+    return Target(
+        model.get_hidden_size(),
+        model.get_vocab_size(),
+        model.get_total_num_hidden_layers(),
+        model.max_model_len,
+        is_multimodal=model.is_multimodal_model or model.uses_mrope,
+        is_hybrid=model.is_hybrid,
+        is_sparse=has_sparse_attention(vars(model.hf_text_config)),
+    )
+
+
+def _weights(config: VllmConfig) -> dict[str, Stored]:
+    speculative = config.speculative_config
+    loading, draft = (
+        speculative.draft_load_config or config.load_config,
+        speculative.draft_model_config,
+    )
+    if loading.load_format not in _PLAIN_FILES:
+        return {}
+    if _is_local(config):
+        return read_weights(Path(draft.model))
+    from vllm.model_executor.model_loader.default_loader import DefaultModelLoader
+
+    # The loader knows the hubs and their mirrors, and would fetch these files in a moment anyway.
+    loader = DefaultModelLoader(loading)
+    folder, *_ = loader._prepare_weights(draft.model, None, draft.revision, True, None)
+    return read_weights(Path(folder))

@@ -1,0 +1,58 @@
+"""Hooks into vLLM. With the plugin off, a hook only reads the options, whatever the host's version.
+
+vLLM logs an error raised while a plugin loads, and carries on. So nothing is checked here: that
+happens inside the hooks, where an error stops the launch.
+"""
+
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import wrapt
+
+from ascend_spec.config import Options, UnsupportedSetup
+from ascend_spec.hosts.common import adapter
+
+if TYPE_CHECKING:
+    from vllm import EngineArgs
+    from vllm.config import VllmConfig
+
+
+def install() -> None:
+    hook("vllm.engine.arg_utils", "EngineArgs.create_engine_config", _check_launch)
+    hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _check_version)
+    with suppress(UnsupportedSetup):  # those two hooks say so, if the plugin is on
+        adapter.load("install").install()
+
+
+def is_on(settings: object) -> bool:
+    """`settings` is anything of vLLM's that has `additional_config`."""
+    return Options.parse(getattr(settings, "additional_config", None)).enabled
+
+
+def hook(module: str, name: str, wrapper: Callable[..., object]) -> None:
+    """Wraps `name` once its module is imported, if this host has it."""
+
+    def wrap(loaded: ModuleType) -> None:
+        with suppress(AttributeError):
+            wrapt.wrap_function_wrapper(loaded, name, wrapper)
+
+    wrapt.register_post_import_hook(wrap, module)
+
+
+def _check_launch(
+    create: Callable[..., "VllmConfig"], engine_args: "EngineArgs", args: tuple, kwargs: dict
+) -> "VllmConfig":
+    """In the front end, so that a refusal is the last thing that the user reads."""
+    if not is_on(engine_args):
+        return create(*args, **kwargs)
+    return adapter.load("install").launch(engine_args, functools.partial(create, *args, **kwargs))
+
+
+def _check_version(init: Callable[..., None], worker: object, args: tuple, kwargs: dict) -> None:
+    """A program can build its VllmConfig without EngineArgs."""
+    init(*args, **kwargs)
+    if is_on(getattr(worker, "vllm_config", None)):
+        adapter.installed()

@@ -1,0 +1,90 @@
+"""What the dense reference gives along the tokens of a run."""
+
+import importlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torch import Tensor
+from tqdm import tqdm
+
+from ascend_spec import families
+from ascend_spec.checkpoint.files import read_config
+from ascend_spec.checkpoint.formats import DraftConfig
+from ascend_spec.observe.comparison import Side
+from ascend_spec.observe.hub import locate
+from ascend_spec.observe.runs import (
+    Choice,
+    Completion,
+    CouldNotRun,
+    DraftRow,
+    Trace,
+    sampled_columns,
+)
+from ascend_spec.reference.dense import DenseDraft
+
+
+def load_reference(method: str, target: str | Path, draft: str | Path) -> DenseDraft:
+    """A family's reference is the module of the same name in ascend_spec.reference."""
+    try:
+        folder = locate(str(draft), weights=True)
+        if (family := families.find(method, DraftConfig(read_config(folder)))) is None:
+            raise ValueError(f"it is no {method} draft that we know")
+        name = family.__module__.rpartition(".")[2]
+        return importlib.import_module(f"ascend_spec.reference.{name}").REFERENCE(target, folder)
+    except (ValueError, OSError, KeyError, RuntimeError) as error:
+        raise CouldNotRun(f"The reference cannot load this pair: {error}") from None
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_model_len: int
+    window: int | None = None
+    span: int = 1  # tokens in one block on every rank
+
+    def first_keys(self, row: DraftRow) -> list[int]:
+        """The window is the fewest whole blocks that hold the last tokens known before the step."""
+        if self.window is None:
+            return []
+        before = row.computed + row.scheduled - row.offered
+        edges = range(0, before, self.span)
+        first = max(edge for edge in edges if not edge or before - edge >= self.window)
+        return [first if row.offered else 0] + [first] * (len(row.drafts) - 1)
+
+
+def reference_side(
+    reference: DenseDraft, prompts: list[list[int]], ours: Side, limits: Limits
+) -> Side:
+    completions, trace = [], Trace()
+    for request, prompt in enumerate(tqdm(prompts, desc="reference", leave=False, delay=2)):
+        output = ours.completions[request].tokens
+        logits, states = reference.run_target(prompt + output[:-1])
+        logits, tokens = logits[len(prompt) - 1 :], prompt + output
+        completion = Completion(logits.argmax(-1).tolist())
+        trace.outputs[request] = _leads(logits, output)
+        rows = [r for r in ours.trace.rows if r.request == request and r.drafts and not r.rank]
+        for row in (row for row in rows if row.known < len(tokens)):
+            trace.rows.append(theirs := _draft(reference, row, tokens[: row.known], states, limits))
+            pairs = zip(theirs.drafts, tokens[row.known :], strict=False)
+            accepted = [*(draft == token for draft, token in pairs), False].index(False)
+            completion.steps.append((row.known, accepted))
+        completions.append(completion)
+    return Side("reference", completions, trace, follows_ours=True)
+
+
+def _leads(logits: Tensor, chosen: list[int]) -> list[Choice]:
+    """How far each row's best logit lies above that of the token that the engine chose."""
+    margins = logits.max(-1).values - logits[range(len(chosen)), chosen]
+    scales = logits.square().mean(-1).sqrt()
+    return [Choice(*each) for each in zip(margins.tolist(), scales.tolist(), strict=True)]
+
+
+def _draft(
+    reference: DenseDraft, row: DraftRow, tokens: list[int], states: Tensor, limits: Limits
+) -> DraftRow:
+    ours = row.drafts[: limits.max_model_len - len(tokens) + 2]  # later ones lie past the limit
+    drafts, logits = reference.draft(tokens, states, len(ours), ours, limits.first_keys(row))
+    chosen = [int((reference.target_ids == token).int().argmax()) for token in ours]
+    sample = logits[:, sampled_columns(logits.shape[1])].numpy().copy()
+    return replace(
+        row, drafts=drafts, choices=_leads(logits, chosen), logits=list(sample), metadata=[]
+    )
