@@ -5,7 +5,7 @@ It relies on private names of the one Triton version that like-hardware.txt pins
 
 from triton.backends import Backend, backends
 
-from ascend_spec.emulator.triton_ascend import dialect, interpreter, launch
+from ascend_spec.emulator.triton_ascend import dialect, interpreter, launch, type_cache
 from ascend_spec.emulator.triton_ascend.driver import Driver
 
 
@@ -15,3 +15,4 @@ def install() -> None:
     dialect.install()
     interpreter.install()
     launch.install()
+    type_cache.install()
