@@ -2,6 +2,11 @@ import pytest
 import torch
 import torch_npu
 
+from ascend_spec.emulator import launcher
+
+# A process has one mode. In the default one, test_modes.py runs these in a child.
+collect_ignore = [] if launcher.is_like_hardware() else ["like_hardware"]
+
 
 @pytest.fixture(autouse=True)
 def emulated_and_idle():
