@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from ascend_spec.reference.tiny_models import END_THINK, EOS, THINK
+from ascend_spec.reference.tiny_models import END_THINK, EOS, THINK, VOCAB
 from tests.harness.engine import Request
 from tests.harness.workloads import SCHEMA, prompt
 
@@ -123,7 +123,7 @@ def sampler_settings(bench, plain):
 
 
 def lone_settings(bench, plain):
-    """Alone and with no logprobs, so that nothing else keeps a step off the greedy short cut."""
+    """Alone and with no logprobs, so that no other setting widens or copies the logits."""
     tokens = prompt(12)
     free = plain.generate([Request(tokens, 12)]).outputs[0]
     for setting in (
@@ -155,10 +155,82 @@ def minimum_length(bench, plain):
 
 def cache_reset(bench, plain):
     """Preempts every request, with a step in flight under async scheduling."""
-    requests = [Request(prompt(9 + i), 24) for i in range(3)]
+    settings = [{}, {"frequency_penalty": -2.0}, {"presence_penalty": 2.0, "logit_bias": {7: 9}}]
+    requests = [Request(prompt(9 + i), 24, sampling=own) for i, own in enumerate(settings)]
     assert_same(bench.generate(requests, reset_at=4), plain.generate(requests))
+
+
+def bias_and_min_p(bench, plain):
+    """At a `min_p` of 1, only the likeliest token is left to draw."""
+    tokens = prompt(12)
+    free = plain.generate([Request(tokens, 16)]).outputs[0]
+    settings = [
+        {"logit_bias": {free[2]: -100, free[9]: 1.5}},
+        {"logit_bias": {free[5]: 4}, "repetition_penalty": 1.5},
+        {"temperature": 1.5, "min_p": 1.0},
+    ]
+    requests = [Request(tokens, 16, sampling=own | {"logprobs": 1}) for own in settings]
+    expected = plain.generate(requests)
+    assert [output == free for output in expected.outputs] == [False, False, True]
+    run = _run(bench, requests, expected.outputs)
+    assert_same(run, expected)
+    assert _longest_step(run) == bench.setup.k + 1
+
+
+def _logits(bench, request, output):
+    return bench.reference.run_target(request.prompt + output[:-1])[0][-len(output) :]
+
+
+def masks_stay_with_their_requests(bench, plain):
+    """As rows are condensed and swapped. Plain decoding leaks them too, so it is no reference."""
+    settings = [{"allowed_token_ids": prompt(5, i)} if i % 3 == 0 else {} for i in range(15)]
+    requests = [
+        Request(prompt(4 + i), 3 + 7 * i % 11, arrives_at=i // 2, sampling=own)
+        for i, own in enumerate(settings)
+    ]
+    for request, output in zip(requests, _run(bench, requests).outputs, strict=True):
+        allowed = torch.tensor(request.sampling.get("allowed_token_ids", range(VOCAB)))
+        best = allowed[_logits(bench, request, output)[:, allowed].argmax(dim=-1)]
+        assert output == best.tolist(), "the output is not that of the request alone"
+
+
+def named_logprobs(bench, plain):
+    """The second is what /generative_scoring sends. It joins requests that are decoding."""
+    scoring = {"temperature": 1.0, "logprobs": 3, "logprob_token_ids": [9, 4, 200]}
+    requests = [
+        Request(prompt(9), 12, sampling={"logprobs": 2}),
+        Request(prompt(7), 1, arrives_at=2, sampling=scoring),
+        Request(prompt(8), 9, arrives_at=1, sampling={"logprob_token_ids": [5]}),
+    ]
+    run = _run(bench, requests)
+    for request, output, logprobs in zip(requests, run.outputs, run.logprobs, strict=True):
+        expected = _logits(bench, request, output).log_softmax(dim=-1)
+        for token, found, row in zip(output, logprobs, expected, strict=True):
+            ids = request.sampling.get("logprob_token_ids") or row.topk(2).indices.tolist()
+            assert found == pytest.approx({i: row[i].item() for i in (token, *ids)}, abs=1e-3)
+
+
+def seeds(bench, plain):
+    """The answer is the same alone, beside others, in chunks, after a reset and with any drafts."""
+    settings = [{}, {"top_k": 4, "top_p": 0.9}, {"min_p": 0.3, "frequency_penalty": 0.5}]
+    requests = [
+        Request(prompt(9), 10, sampling=own | {"temperature": 1.0, "seed": seed})
+        for seed, own in enumerate(settings)
+    ]
+    alone = [_run(bench, [request]).outputs[0] for request in requests]
+    others = [Request(prompt(5), 4, sampling={"temperature": 1.0}), Request(prompt(6), 10)]
+    crowd = bench.generate([*others, *(replace(r, longest_chunk=5) for r in requests)], reset_at=5)
+    assert crowd.outputs[2:] == alone, "a seeded answer depends on its neighbours"
+    for steps in crowd.ranks[1:]:  # the request with no seed too
+        assert all(
+            (a["sampled"] == b["sampled"]).all() for a, b in zip(steps, crowd.steps, strict=True)
+        )
+    foreseen = _run(bench, requests, alone)
+    assert foreseen.outputs == alone, "a seeded answer depends on the drafts"
+    assert _longest_step(foreseen) == bench.setup.k + 1
 
 
 GRAMMAR_CASES = [grammars, ignored_end, reasoning]
 SAMPLER_CASES = [sampler_settings, lone_settings, minimum_length]
-ALL = [*GRAMMAR_CASES, *SAMPLER_CASES, grammar_at_the_limit, cache_reset]
+VERIFIER_CASES = [bias_and_min_p, masks_stay_with_their_requests, named_logprobs, seeds]
+ALL = [*GRAMMAR_CASES, *SAMPLER_CASES, *VERIFIER_CASES, grammar_at_the_limit, cache_reset]

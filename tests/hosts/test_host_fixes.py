@@ -30,11 +30,6 @@ def exactly(workload):
     return lambda bench, plain: bench.run_exactly(workload(bench.setup))
 
 
-def forced_length(bench, plain):
-    run = bench.generate(workloads.steady(bench.setup))
-    assert (run.steps[2]["sampled"] >= 0).all(), "acceptance is not forced"
-
-
 FAULTS = {
     "draft_slots": (replace(PCP, asynchronous=True), exactly(workloads.steady), WRONG_TEXT),
     "verify_mask": (replace(PCP, interleave=128), exactly(workloads.steady), WRONG_TEXT),
@@ -60,10 +55,7 @@ FAULTS = {
     "grammar_switch": (EAGER, lossless.reasoning, NOT_PLAIN),
     "grammar_end": (EAGER, lossless.ignored_end, NOT_PLAIN),
     "unmasked_drafts": (EAGER, lossless.reasoning, NOT_PLAIN),
-    "penalty_drafts": (EAGER, lossless.sampler_settings, NOT_PLAIN),
-    "minimum_length": (EAGER, lossless.minimum_length, NOT_PLAIN),
-    "penalty_rows": (EAGER, lossless.sampler_settings, "Attempting to broadcast"),
-    "synthetic_acceptance": (replace(EAGER, forced_length=4), forced_length, "not forced"),
+    "own_verifier": (EAGER, lossless.minimum_length, NOT_PLAIN),
 }
 
 

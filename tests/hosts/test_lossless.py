@@ -14,6 +14,7 @@ pytestmark = pytest.mark.emulated  # equal tokens need float32
 
 SETUPS = [grouped(Setup()), grouped(Setup(asynchronous=False, grammars="guidance"))]
 SETUPS.append(grouped(Setup(pcp=2, mode="NONE"), pytest.mark.slow))  # test_hand_over.py has PCP too
+ON_SEVERAL_RANKS = (lossless.minimum_length, lossless.cache_reset, lossless.seeds)
 
 
 @pytest.fixture(scope="module", params=SETUPS)
@@ -24,7 +25,7 @@ def bench(request, open_bench):
 
 @pytest.mark.parametrize("case", lossless.ALL)
 def test_speculation_changes_nothing(bench, plain, case):
-    if bench.setup.pcp > 1 and case not in (*lossless.GRAMMAR_CASES, lossless.minimum_length):
+    if bench.setup.pcp > 1 and case not in (*lossless.GRAMMAR_CASES, *ON_SEVERAL_RANKS):
         pytest.skip("one rank is enough")
     case(bench, plain(bench.setup))
 

@@ -1,0 +1,71 @@
+"""Takes the place of both of the host's samplers: every row is sampled, and equal drafts are kept.
+
+This file alone knows the runner. The rest reads each request's own parameters, and nothing that
+the host keeps by row.
+"""
+
+from functools import partial
+
+import numpy as np
+from torch import Tensor
+from vllm.logger import logger
+from vllm.v1.outputs import SamplerOutput
+from vllm.v1.sample.logits_processor import LogitsProcessors
+from vllm.v1.spec_decode.metadata import SpecDecodeMetadata
+
+from ascend_spec.hosts.v1.batch import step_plan
+from ascend_spec.hosts.v1.host_types import Runner
+from ascend_spec.hosts.v1.verifier.draw import Draw
+from ascend_spec.hosts.v1.verifier.forced import ForcedAcceptance
+from ascend_spec.hosts.v1.verifier.requests import Tracker
+from ascend_spec.hosts.v1.verifier.verify import Verifier
+
+WRITTEN_FOR = {
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample": "25e3f6bd",
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._bookkeeping_sync": "dc649d54",
+    "vllm.v1.worker.gpu_input_batch:InputBatch.refresh_metadata": "699bfb6f",
+}
+
+
+def apply_to_runner(runner: Runner) -> None:
+    runner._sample = partial(_sample, runner, _build(runner))
+    _retire_host_state(runner)
+    logger.info("Verifying with ascend-spec, under which min_p and logit_bias do work.")
+
+
+def _build(runner: Runner) -> Verifier:
+    model, speculation = runner.model_config, runner.speculative_config
+    # The ranks of one engine draw alike, and data-parallel engines do not.
+    random = np.random.default_rng([model.seed % 2**64, runner.parallel_config.data_parallel_index])
+    is_forced = speculation.rejection_sample_method == "synthetic"
+    return Verifier(
+        Tracker(runner.input_batch.vocab_size, runner.num_spec_tokens, runner.use_async_scheduling),
+        Draw(random, runner.sampler.topk_topp_sampler.apply_top_k_top_p),
+        model.logprobs_mode,
+        ForcedAcceptance(speculation.synthetic_acceptance_rates, random) if is_forced else None,
+    )
+
+
+def _retire_host_state(runner: Runner) -> None:
+    """Or the host would go on uploading masks, prompts and noise that nothing reads."""
+    batch = runner.input_batch
+    of_no_request = batch.sampling_metadata
+    batch._make_sampling_metadata = lambda: of_no_request
+    batch.logitsprocs = LogitsProcessors()
+    if runner.ascend_config.enable_async_exponential:
+        logger.warning("enable_async_exponential has no effect: ascend-spec draws no such noise.")
+        runner.sampler.do_async_exponential = lambda **unused: None
+
+
+def _sample(
+    runner: Runner, verifier: Verifier, logits: Tensor, verified: SpecDecodeMetadata | None
+) -> SamplerOutput:
+    batch, plan = runner.input_batch, step_plan(runner)
+    batch.generators.clear()  # after a prompt chunk, the runner would rewind a draw never made
+    discarded = runner.discard_request_mask.np[: batch.num_reqs].tolist()
+    requests = [
+        None if mid_prompt else runner.requests[name]
+        for name, mid_prompt in zip(batch.req_ids, discarded, strict=True)
+    ]
+    draft_ids = verified.draft_token_ids if verified else None
+    return verifier(logits, requests, plan.lengths - plan.drafts, plan.drafts, draft_ids)

@@ -1,0 +1,90 @@
+"""The parameters that rule tokens out or shift them. Each adds to the logits, so order is free."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ascend_spec.hosts.v1.upload import upload
+from ascend_spec.hosts.v1.verifier.bad_words import ANY_DRAFT
+from ascend_spec.hosts.v1.verifier.requests import Tracked
+from ascend_spec.hosts.v1.verifier.rows import Rows, take
+from ascend_spec.hosts.v1.verifier.table import VocabTable
+
+
+def widened(logits: Tensor) -> Tensor:
+    """For changes in place. The host's own sampler also writes to the logits that it is given."""
+    return logits.float().contiguous()
+
+
+class Offsets:
+    """`allowed_token_ids` and `logit_bias`, which are the same at every position."""
+
+    def __init__(self) -> None:
+        self._table = VocabTable(_offsets)
+
+    def __call__(self, logits: Tensor, requests: Sequence[Tracked], rows: Rows) -> Tensor:
+        holders = [request for request in requests if request.has_offsets]
+        self._table.hold(holders, logits)
+        if not holders:
+            return logits
+        return take(self._table.values, rows.spread(self._table.slots(requests))) + logits
+
+
+def _offsets(request: Tracked, vocab: int) -> np.ndarray:
+    allowed, bias = request.params.allowed_token_ids, request.params.logit_bias
+    offsets = np.full(vocab, -np.inf if allowed else 0, dtype=np.float32)
+    if allowed:
+        offsets[allowed] = 0
+    if bias:
+        offsets[list(bias)] += list(bias.values())
+    return offsets
+
+
+def mask_early_stops(logits: Tensor, requests: Sequence[Tracked], rows: Rows) -> Tensor:
+    """`min_tokens`."""
+    vocab = logits.shape[1]
+    owed = [own.prompt_length + own.params.min_tokens for own in requests] - rows.known
+    places = [
+        (rows.first[index] + depth) * vocab + token
+        for index in np.flatnonzero(owed > 0)
+        for depth in range(min(owed[index], rows.draft_counts[index] + 1))
+        for token in requests[index].params.all_stop_token_ids
+        if 0 <= token < vocab
+    ]
+    return _rule_out(logits, np.array(places)) if places else logits
+
+
+def mask_bad_words(logits: Tensor, requests: Sequence[Tracked], rows: Rows) -> Tensor:
+    found = [
+        (index, rules)
+        for index, request in enumerate(requests)
+        if request.bad_words is not None
+        for rules in request.bad_words.rules_after(request.output)
+    ]
+    if not found:
+        return logits
+    owners = np.repeat([index for index, _ in found], [len(rules) for _, rules in found])
+    rules = np.concatenate([rules for _, rules in found])
+    has_row = rules[:, 0] <= rows.draft_counts[owners]
+    if not has_row.any():
+        return logits
+    owners, rules = owners[has_row], rules[has_row]
+    places = (rows.first[owners] + rules[:, 0]) * logits.shape[1] + rules[:, 1]
+    patterns = rules[:, 2 : rows.width + 1]
+    if (patterns == ANY_DRAFT).all():
+        return _rule_out(logits, places)
+    wanted = upload(patterns.astype(np.int32), logits.device)
+    spared = ((take(rows.drafts, owners) != wanted) & (wanted != ANY_DRAFT)).any(dim=1)
+    return _rule_out(logits, places, spared)
+
+
+def _rule_out(logits: Tensor, places: np.ndarray, spared: Tensor | None = None) -> Tensor:
+    """By adding, because a place can be named twice, and be spared only once."""
+    logits = widened(logits)
+    amounts = logits.new_full(places.shape, -torch.inf)
+    if spared is not None:
+        amounts.masked_fill_(spared, 0)
+    logits.view(-1).scatter_add_(0, upload(places, logits.device), amounts)
+    return logits

@@ -1,0 +1,61 @@
+"""A step of the verifier. A stage that no request of the step needs launches nothing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from vllm.v1.outputs import SamplerOutput
+from vllm.v1.sample.rejection_sampler import PLACEHOLDER_TOKEN_ID
+from vllm.v1.worker.gpu_input_batch import CachedRequestState
+
+from ascend_spec.hosts.v1.verifier.draw import Draw
+from ascend_spec.hosts.v1.verifier.forced import ForcedAcceptance
+from ascend_spec.hosts.v1.verifier.logprobs import Logprobs
+from ascend_spec.hosts.v1.verifier.masks import Offsets, mask_bad_words, mask_early_stops
+from ascend_spec.hosts.v1.verifier.penalties import Penalties
+from ascend_spec.hosts.v1.verifier.requests import Tracker
+from ascend_spec.hosts.v1.verifier.rows import Rows
+
+
+class Verifier:
+    def __init__(
+        self, tracker: Tracker, draw: Draw, logprobs_mode: str, forced: ForcedAcceptance | None
+    ) -> None:
+        self._tracker, self._draw = tracker, draw
+        self._logprobs_mode, self._forced = logprobs_mode, forced
+        # As in vLLM's sampler, penalties scale logits that have been biased.
+        self._processors = (Offsets(), mask_early_stops, mask_bad_words, Penalties())
+
+    def __call__(
+        self,
+        logits: Tensor,  # [rows, vocab]. May be overwritten
+        batch: Sequence[CachedRequestState | None],  # None in the middle of a prompt
+        known: np.ndarray,
+        draft_counts: np.ndarray,
+        draft_ids: Tensor | None,  # int32, request after request
+    ) -> SamplerOutput:
+        rows = Rows(known, draft_counts, draft_ids)
+        requests = self._tracker.begin_step(batch, known)
+        logprobs = Logprobs(self._logprobs_mode, requests, rows)
+        logprobs.see_raw(logits)
+        for process in self._processors:
+            logits = process(logits, requests, rows)
+        drawn, logits = self._draw(logits, requests, rows)
+        logprobs.see_processed(logits)
+
+        tokens = rows.as_grid(drawn)
+        drafts = rows.drafts if rows.width > 1 else None
+        if drafts is not None and self._forced:
+            drafts = self._forced(tokens, drafts, requests)
+        scored = logprobs.of(tokens)
+        if drafts is not None:
+            _drop_after_first_miss(tokens, drafts)
+        self._tracker.end_step(requests, tokens)
+        return SamplerOutput(sampled_token_ids=tokens, logprobs_tensors=scored)
+
+
+def _drop_after_first_miss(tokens: Tensor, drafts: Tensor) -> None:
+    """The token that differs from its draft is the target's own, and stays."""
+    misses = (tokens[:, :-1] != drafts).cumsum(dim=1, dtype=torch.int32)
+    tokens[:, 1:].masked_fill_(misses > 0, PLACEHOLDER_TOKEN_ID)
