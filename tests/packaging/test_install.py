@@ -1,79 +1,160 @@
-"""A wheel and a git URL each install outside the checkout, and run the main job."""
+"""A wheel and a git URL each install from a clone with no symbolic links, and serve elsewhere."""
 
+import json
 import os
-import shutil
+import socket
 import subprocess
 import sys
+import time
+import venv
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
+import httpx
+import psutil
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
+from ascend_spec.processes import killed_afterwards
 from tests.harness.engine import Setup
-
-ROOT = Path(__file__).parents[2]
-
-MAIN_JOB = """
-import ast, sys
-import ascend_spec
-from vllm import LLM, SamplingParams
-
-assert ascend_spec.__file__.startswith(sys.argv[1]), ascend_spec.__file__
-llm = LLM(**ast.literal_eval(sys.argv[2]))
-llm.generate("Hello", SamplingParams(temperature=0, max_tokens=12, ignore_eos=True))
-assert llm.collective_rpc("ascend_spec_stats")[0]["graph_replays"] > 0
-"""
 
 pytestmark = pytest.mark.xdist_group(__name__)
 
+ROOT = Path(__file__).parents[2]
+PACKAGES = {"ascend_spec": ".", "ascend_spec_graph": "graph", "ascend_spec_kernels": "ops"}
+VLLM = Path(sys.executable).with_name("vllm")
+# What the tests and `ascend-spec emulate` have set, and a user's shell has not.
+NOT_A_USERS = ("OMP_NUM_THREADS", "VLLM_", "PYTHONPATH", "PYTEST_", "TORCH", "CI")
+
+
+def output_of(*command, **options):
+    return subprocess.check_output(command, text=True, **options)
+
 
 def pip(*arguments):
-    subprocess.run([sys.executable, "-m", "pip", "--quiet", *map(str, arguments)], check=True)
+    output_of(sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check", *arguments)
 
 
-def files_in(folder):
-    package = folder / "ascend_spec"
-    return {p.relative_to(package): p.read_bytes() for p in package.rglob("*") if p.is_file()}
+def site_of(environment):
+    return next(environment.glob("lib/*/site-packages"))
+
+
+def files_under(folder, package):
+    paths = [path for path in (folder / package).rglob("*") if path.is_file()]
+    return {p.relative_to(folder): p.read_bytes() for p in paths if "__pycache__" not in p.parts}
 
 
 @pytest.fixture(scope="module")
-def installs(tmp_path_factory):
-    """The working tree's files, committed to a scratch repository and installed both ways."""
-    scratch = tmp_path_factory.mktemp("packaging")
-    source = scratch / "source"
-    skipped = shutil.ignore_patterns(".*", "dist", "__pycache__", "*.egg-info")
-    shutil.copytree(ROOT, source, symlinks=True, ignore=skipped)
-    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for command in (["init"], ["add", "."], ["commit", "-m", "Test"]):
-        subprocess.run(git + command, check=True, capture_output=True)
-    pip("wheel", "--no-deps", "--wheel-dir", scratch, source)
-    origins = {"wheel": next(scratch.glob("*.whl")), "git": f"git+{source.as_uri()}"}
-    for name, origin in origins.items():
-        pip("install", "--no-deps", "--no-compile", "--target", scratch / name, origin)
-    shutil.rmtree(source)
-    return scratch / "wheel", scratch / "git"
+def clone(tmp_path_factory):
+    """The working tree, committed to a scratch repository, and cloned as where links are off."""
+    scratch = tmp_path_factory.mktemp("clone")
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    output_of(*git, "init", "--quiet", "--bare", scratch / "origin")
+    tree = [f"--git-dir={scratch / 'origin'}", f"--work-tree={ROOT}"]
+    output_of(*git, *tree, "add", "--all", cwd=ROOT)
+    output_of(*git, *tree, "commit", "--no-gpg-sign", "--message", "Test", cwd=ROOT)
+    output_of(*git, "clone", "-q", "-c", "core.symlinks=false", "origin", "clone", cwd=scratch)
+    return scratch / "clone"
 
 
-def test_both_install_the_same_files_under_our_name_alone(installs):
-    wheel, git = installs
-    assert files_in(wheel) == files_in(git)
-    assert {path.name.split("-")[0] for path in wheel.iterdir()} == {"ascend_spec", "bin"}
+@pytest.fixture(scope="module")
+def installs(clone, tmp_path_factory):
+    """A virtual environment for each way to install. It borrows the host's packages from ours."""
+    scratch = tmp_path_factory.mktemp("installs")
+    pip("wheel", "--no-deps", "--wheel-dir", scratch, clone)
+    origins = {"wheel": next(scratch.glob("*.whl")), "git": f"git+{clone.as_uri()}"}
+    # Python reads no .pth file in a borrowed folder, so our editable install stays out of sight.
+    borrowed = "\n".join(folder for folder in sys.path if folder.endswith("-packages"))
+    environments = {way: scratch / f"from {way}" for way in origins}
+    for way, environment in environments.items():
+        venv.create(environment, symlinks=True)
+        python = environment / "bin/python"
+        pip("--python", python, "install", "--no-deps", "--no-compile", origins[way])
+        (site_of(environment) / "host.pth").write_text(borrowed)
+    return environments
 
 
-def test_installing_asks_for_no_part_of_the_host(installs):
-    (distribution,) = metadata.distributions(path=[str(installs[0])])
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_each_way_installs_every_file_of_our_packages_and_no_other(clone, installs, way):
+    site = site_of(installs[way])
+    assert {path.name.split("-")[0] for path in site.iterdir()} == {*PACKAGES, "host.pth"}
+    for package, home in PACKAGES.items():
+        assert files_under(site, package) == files_under(clone / home, package) != {}
+
+
+@pytest.fixture
+def distribution(installs):
+    (found,) = metadata.distributions(path=[str(site_of(installs["wheel"]))])
+    return found
+
+
+def test_installing_asks_for_no_part_of_the_host(distribution):
     required = [name for name in distribution.requires if "extra" not in name]
     assert sorted(required) == ["filelock", "packaging", "pygal", "tabulate", "wrapt"]
 
 
+def test_the_wheel_carries_its_licence(distribution):
+    assert distribution.metadata["License-Expression"] == "Apache-2.0"
+    assert "Version 2.0, January 2004" in distribution.read_text("licenses/LICENSE")
+
+
+def test_the_installed_command_gives_its_version(installs, distribution):
+    printed = output_of(installs["wheel"] / "bin/ascend-spec", "--version")
+    assert printed == f"ascend-spec {distribution.version}\n"
+
+
+@contextmanager
+def serving(environment, folder, *arguments):
+    """Runs `vllm serve` from `environment`, in `folder`, and yields a client of it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [environment / "bin/ascend-spec", "emulate", "--", "python", VLLM, "serve"]
+    command += [*arguments, "--host", "127.0.0.1", "--port", str(port)]
+    env = {name: value for name, value in os.environ.items() if not name.startswith(NOT_A_USERS)}
+    env["VLLM_NO_USAGE_STATS"] = "1"
+    with (folder / "log").open("w") as log:
+        server = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
+    try:
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as api:
+            while not is_up(api):
+                assert server.poll() is None, (folder / "log").read_text()[-6000:]
+                time.sleep(0.5)
+            yield api
+    finally:
+        with suppress(psutil.NoSuchProcess), killed_afterwards(psutil.Process(server.pid)):
+            server.terminate()
+            server.wait(timeout=60)
+
+
+def is_up(api):
+    with suppress(httpx.ConnectError):
+        return api.get("/health").is_success
+    return False
+
+
+def total(api, name):
+    families = text_string_to_metric_families(api.get("/metrics").text)
+    return sum(s.value for family in families for s in family.samples if s.name == name)
+
+
 @pytest.mark.emulated
-def test_the_installed_package_runs_the_main_job(installs, tiny_pair, tmp_path):
-    wheel, _ = installs
-    arguments = Setup().arguments(*tiny_pair(Setup()))
-    del arguments["worker_extension_cls"]
-    job = ["python", "-c", MAIN_JOB, wheel, repr(arguments)]
-    env = os.environ | {"PYTHONPATH": str(wheel)}
-    env |= {"PYTHONDONTWRITEBYTECODE": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
-    command = [wheel / "bin/ascend-spec", "emulate", "--", *job]
-    result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+def test_it_serves_outside_the_checkout_in_a_plain_environment(installs, way, tiny_pair, tmp_path):
+    target, draft = tiny_pair(Setup())
+    speculation = {"method": "eagle3", "model": str(draft), "num_speculative_tokens": 3}
+    flags = ["--enforce-eager", "--max-model-len", "128", "--max-num-seqs", "2"]
+    flags += ["--kv-cache-memory-bytes", str(2**24)]
+    flags += ["--speculative-config", json.dumps(speculation)]
+    flags += ["--additional-config", json.dumps({"ascend_spec": {"enabled": True}})]
+    with serving(installs[way], tmp_path, target, *flags) as api:
+        before = total(api, "ascend_spec_draft_steps_total")
+        request = {"prompt": "Hello", "max_tokens": 12, "temperature": 0, "ignore_eos": True}
+        reply = api.post("/v1/completions", json=request).raise_for_status().json()
+        assert reply["usage"]["completion_tokens"] == 12
+        assert total(api, "ascend_spec_draft_steps_total") >= before + 12 / 4
+        assert total(api, "vllm:spec_decode_num_draft_tokens_total") > 0
+
+    where = f"import {', '.join(PACKAGES)}; print({', '.join(f'{p}.__file__' for p in PACKAGES)})"
+    places = output_of(installs[way] / "bin/python", "-I", "-c", where)
+    assert places.count(str(site_of(installs[way]))) == len(PACKAGES)
