@@ -12,6 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 _ATTENTION_UPDATE = "npu::npu_fused_infer_attention_score.out"
+# CANN's launch stub allocates and frees 8 bytes on the device at each launch of these ops.
+_LAUNCHED_BY_A_STUB = "ascend_spec::"
 _READS_A_VALUE = ("aten::item", "aten::_local_scalar_dense", "aten::is_nonzero", "aten::nonzero")
 
 
@@ -52,6 +54,7 @@ class _OpCounter(TorchDispatchMode):
             if fresh or not getattr(op, "is_view", False):
                 self._cost.ops.append(op.name())
                 self._cost.allocations += sum(not tensor.is_cpu for tensor in fresh)
+                self._cost.allocations += op.name().startswith(_LAUNCHED_BY_A_STUB)
                 self._count_transfer(op, inputs, outputs, args, kwargs)
         return result
 

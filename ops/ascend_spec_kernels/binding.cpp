@@ -54,7 +54,9 @@ class Checker {
   template <typename Function>
   void Launch(Function launch) const {
     if (device_.is_meta()) return;
-    void* stream = c10_npu::getCurrentNPUStream().stream();
+    // stream() would wait for that thread to empty its queue. RunOpApi joins the same queue, so
+    // the launch keeps its place without the wait.
+    void* stream = c10_npu::getCurrentNPUStream().stream(/*need_empty=*/false);
     at_npu::native::OpCommand::RunOpApi(op_, [=] {
       launch(stream);
       return 0;

@@ -1,4 +1,4 @@
-# The emulated NPU's torch backend. ascend_spec/emulator/backend.py passes the variables.
+# The emulated NPU's torch backend. ascend_spec/emulator/device/backend.py passes the variables.
 cmake_minimum_required(VERSION 3.18)
 project(emulated_npu LANGUAGES CXX)
 

@@ -128,6 +128,11 @@ MemoryStats& Stats() {
   return stats;
 }
 
+void CountAllocation() {
+  std::lock_guard guard(lock);
+  Stats().allocations += 1;
+}
+
 void AllocateFrom(std::shared_ptr<Pool> pool) { capture_pool = std::move(pool); }
 
 c10::Allocator* DeviceAllocator() {

@@ -42,6 +42,7 @@ struct MemoryStats {
 
 int64_t Tick();
 MemoryStats& Stats();
+void CountAllocation();  // one that is freed at once, and that torch does not see
 void AllocateFrom(std::shared_ptr<Pool> pool);  // for this thread; null for ordinary memory
 c10::Allocator* DeviceAllocator();
 c10::Allocator* PinnedAllocator();

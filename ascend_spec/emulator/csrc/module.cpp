@@ -12,6 +12,7 @@ namespace emulated_npu {
 namespace {
 
 py::handle kernel_launcher;
+std::atomic<int64_t> task_queue_drains{0};
 
 at::Tensor ViewOver(const at::Tensor& like, c10::Storage storage, c10::DispatchKey key) {
   auto view = at::detail::make_tensor<c10::TensorImpl>(std::move(storage),
@@ -51,9 +52,14 @@ void LaunchKernel(const std::string& name, const std::vector<const void*>& point
     allocations.push_back({block->data, block->size});
     blocks.push_back(std::move(block));
   }
+  // CANN's launch stub allocates an overflow status, and frees it once the launch is issued. That
+  // goes past torch's allocator, so it is in no pool and no total. A replay does not run the stub.
+  CountAllocation();
   py::gil_scoped_acquire gil;
   kernel_launcher(name, std::function<void()>([=] { run(allocations); }), blocks);
 }
+
+void DrainTaskQueue() { ++task_queue_drains; }
 
 PYBIND11_MODULE(emulated_npu, m) {
   py::class_<Block, std::shared_ptr<Block>>(m, "Block")
@@ -67,6 +73,7 @@ PYBIND11_MODULE(emulated_npu, m) {
       .def_readwrite("capacity", &MemoryStats::capacity);
   m.attr("memory") = py::cast(&Stats(), py::return_value_policy::reference);
   m.def("tick", Tick);
+  m.def("task_queue_drains", [] { return task_queue_drains.load(); });
   m.def("allocate_from", AllocateFrom);
   m.def("host_alias", HostAlias);
   m.def("thin_matmul", ThinMatmul);

@@ -135,7 +135,7 @@ class FillMetadata {
     const int32_t firstBlock = position > 0 || request.drafts > 0 ? request.firstBlock : 0;
     const int32_t skipped = firstBlock * Span();
     const int32_t length = request.computed + request.scheduled;
-    // What the host can know without the sampler's result (core/lengths.py).
+    // What the host can know without the sampler's result (core/key_lengths.py).
     const int32_t bound =
         Larger(Smaller(length + position, args_.maxModelLen) - skipped, VerifyRows());
     FillBlockTable(position, index, firstBlock, live ? (bound + Span() - 1) / Span() : 0);

@@ -5,7 +5,7 @@
 
 namespace ascend_spec {
 
-// The plan is int32 [1 + requests, kPlanFields], written by the host each step (core/plan.py).
+// The plan is int32 [1 + requests, kPlanFields], written by the host each step (core/step.py).
 // Row 0 starts with the number of live requests. Row 1 + r describes request r.
 enum PlanField : int32_t {
   kRowStart = 0,    // its first row of position 0 on this rank

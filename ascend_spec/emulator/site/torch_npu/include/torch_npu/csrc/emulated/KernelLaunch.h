@@ -18,4 +18,8 @@ using Kernel = std::function<void(const std::vector<Allocation>&)>;
 // Queues the kernel on the current stream, or records it if that stream is capturing.
 void LaunchKernel(const std::string& name, const std::vector<const void*>& pointers, Kernel run);
 
+// The real torch_npu hands launches to a thread of its own, and here the caller would wait until
+// that thread had issued them all. The emulated NPU has no such thread, and only counts the wait.
+void DrainTaskQueue();
+
 }  // namespace emulated_npu
