@@ -1,31 +1,35 @@
-"""The AscendC ops. After `load()`, they are torch.ops.ascend_spec.accept_tokens and .fill_metadata.
+"""The AscendC ops.
 
-docs/kernels.md describes their arguments.
+After `load()`, they are torch.ops.ascend_spec.accept_tokens and .fill_metadata.
 """
 
 import functools
 import os
-import sys
 from pathlib import Path
 
 import torch
 
-import ascend_spec_kernels
-from ascend_spec.build import build
+from ascend_spec.ops.known_answers import self_test
+from ascend_spec.ops.library import build_library
 
 
 @functools.cache
 def load() -> Path:
-    """Compiles the ops for this machine if that has not been done, and registers them."""
+    """Compiles the ops if the cache lacks them, registers them, and tries each on the current card.
+
+    The first call in a process waits for the device, so it must come outside any graph capture.
+    """
     if not hasattr(torch, "npu"):
         raise RuntimeError("torch has no NPU. Install torch_npu, or use `ascend-spec emulate`.")
-    sources = Path(ascend_spec_kernels.__file__).parent
-    defines = {
-        "TORCH_NPU_DIR": str(Path(sys.modules["torch_npu"].__path__[0])),
-        "ASCEND_HOME_PATH": os.environ.get("ASCEND_HOME_PATH", ""),
-        "SOC_VERSION": os.environ.get("SOC_VERSION") or torch.npu.get_device_name(),
-    }
-    headers = Path(defines["TORCH_NPU_DIR"], "include", "torch_npu")
-    folder = build("ops", sources, [sources, headers], defines)
-    torch.ops.load_library(library := folder / "libascend_spec_ops.so")
+    library = build_library(os.environ.get("SOC_VERSION") or torch.npu.get_device_name())
+    # CANN registers the kernels with its runtime as their library loads, so that must be up.
+    torch.npu.synchronize()
+    try:
+        torch.ops.load_library(library)
+    except OSError as error:
+        raise RuntimeError(
+            f"ascend-spec cannot load {library}: {error.__cause__ or error}. If a library or a "
+            "symbol of CANN is missing, source CANN's set_env.sh."
+        ) from error
+    self_test()
     return library

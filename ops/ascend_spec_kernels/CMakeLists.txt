@@ -1,15 +1,19 @@
-# Builds torch.ops.ascend_spec. ascend_spec.ops runs this on first use and passes:
-#   TORCH_DIR, TORCH_CXX11_ABI, TORCH_NPU_DIR   the running torch and torch_npu
-#   ASCEND_HOME_PATH, SOC_VERSION               CANN and the chip, where there is one
+# Builds torch.ops.ascend_spec into lib/. ascend_spec/ops/library.py runs this and passes:
+#   TORCH_DIR, TORCH_CXX11_ABI         the running torch
+#   TORCH_NPU_DIR, TORCH_NPU_VERSION   its torch_npu
+#   ASCEND_HOME_PATH, SOC_VERSION      CANN, where there is one, and the chip as CANN names it
+#   ASCEND_PYTHON_EXECUTABLE           what runs CANN's scripts
+#   CMAKE_BUILD_TYPE                   which CANN's scripts need too
 cmake_minimum_required(VERSION 3.18)
-project(ascend_spec_ops LANGUAGES CXX)
+project(ascend_spec_ops LANGUAGES C CXX) # CANN's module reads the C compiler's version
+message(STATUS "Building for ${SOC_VERSION} and torch_npu ${TORCH_NPU_VERSION}")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
-set(KERNELS
-  ${PROJECT_SOURCE_DIR}/kernels/accept_tokens.cpp
-  ${PROJECT_SOURCE_DIR}/kernels/fill_metadata.cpp)
+# The libraries move to the cache, so they hold no path of this build.
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+set(KERNELS kernels/accept_tokens.cpp kernels/fill_metadata.cpp)
 
 if(ASCEND_HOME_PATH)
   find_file(ASCENDC_CMAKE ascendc.cmake PATHS ${ASCEND_HOME_PATH} NO_DEFAULT_PATH PATH_SUFFIXES
@@ -19,16 +23,28 @@ if(ASCEND_HOME_PATH)
 endif()
 
 if(ASCENDC_CMAKE)
-  # Plain ascend910b would select the older c100 chip.
-  string(TOLOWER "${SOC_VERSION}" SOC_VERSION)
-  if(NOT SOC_VERSION MATCHES "^ascend910(b[1-4].*|_93[0-9][0-9])$")
-    message(FATAL_ERROR "SOC_VERSION is '${SOC_VERSION}', but the kernels need an Atlas A2 or A3, "
-      "such as ascend910b1 or ascend910_9391.")
+  # CANN's scripts split command lines at spaces. Our sources may lie anywhere, so it gets a copy.
+  if(CMAKE_BINARY_DIR MATCHES " ")
+    message(FATAL_ERROR "CANN cannot build in a folder with a space in its path. Set TMPDIR to "
+      "a folder with none. The build is in '${CMAKE_BINARY_DIR}'.")
+  elseif(ASCEND_HOME_PATH MATCHES " ")
+    message(FATAL_ERROR "CANN cannot build when its own path holds a space. Install it in a "
+      "folder with none. It is in '${ASCEND_HOME_PATH}'.")
   endif()
+  file(GLOB KERNEL_FILES RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/kernels/*)
+  foreach(file ${KERNEL_FILES})
+    configure_file(${file} ${file} COPYONLY)
+  endforeach()
+  list(TRANSFORM KERNELS PREPEND ${PROJECT_BINARY_DIR}/)
+
   set(RUN_MODE npu)
   set(ASCEND_CANN_PACKAGE_PATH ${ASCEND_HOME_PATH})
   include(${ASCENDC_CMAKE})
   ascendc_library(ascend_spec_kernels SHARED ${KERNELS})
+  # CANN's module switches run paths off, and the binding needs one to find the kernels' library.
+  # That library cannot be loaded first and alone: CANN leaves it to whoever links the library to
+  # bring in the runtime that it calls.
+  set(CMAKE_SKIP_RPATH OFF)
   set(DEVICE_LIBRARIES torch_npu ascendcl)
   set(DEVICE_LIBRARY_DIRS ${TORCH_NPU_DIR}/lib ${ASCEND_HOME_PATH}/lib64)
 elseif(EXISTS ${TORCH_NPU_DIR}/include/torch_npu/csrc/emulated)
@@ -42,7 +58,7 @@ else()
 endif()
 
 add_library(ascend_spec_ops SHARED binding.cpp)
-set_target_properties(ascend_spec_ops PROPERTIES CXX_STANDARD 20 BUILD_RPATH "$ORIGIN")
+set_target_properties(ascend_spec_ops PROPERTIES CXX_STANDARD 20 INSTALL_RPATH "$ORIGIN")
 target_compile_options(ascend_spec_ops PRIVATE -O1 -Wall)
 target_compile_definitions(ascend_spec_ops PRIVATE _GLIBCXX_USE_CXX11_ABI=${TORCH_CXX11_ABI})
 target_include_directories(ascend_spec_ops SYSTEM PRIVATE

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.emulated
 
 
 def run(*arguments, pythonpath=""):
-    env = os.environ | {"PYTHONPATH": str(pythonpath)}
+    env = os.environ | {"PYTHONPATH": str(pythonpath), "SOC_VERSION": ""}
     return subprocess.run([COMMAND, *arguments], env=env, capture_output=True, text=True)
 
 
@@ -42,6 +42,8 @@ def test_a_real_torch_npu_is_hidden_only_when_asked(tmp_path):
         (["emulate", "--", "no-such-program"], "cannot run 'no-such-program'"),
         (["doctor", "--device", "npu"], "no real torch_npu"),
         (["emulate", "--memory-gib", "0", "--", "true"], "0 is not a positive size"),
+        (["build"], "name the chip with --soc-version or SOC_VERSION"),
+        (["build", "--soc-version", "910b"], "against torch_npu, which is not installed"),
     ],
 )
 def test_bad_usage_exits_with_2(arguments, message):

@@ -1,0 +1,106 @@
+"""Launches each kernel once on a known step, and checks the answer.
+
+When CANN cannot launch a kernel, its launch stub prints a line and reports success. The drafter
+would then read buffers that nothing had written.
+
+The step has one request with 14 cached tokens, in the blocks 7 and 4 of 16 tokens each. The target
+has verified the drafts 21, 30 and 31. It accepted the first, and sampled 22 in place of the second.
+"""
+
+import ctypes
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+
+_UNSET = -7  # what the outputs hold before the launch
+_REST = [_UNSET] * 3  # the rows of a later draft position that one request leaves alone
+
+
+@dataclass(frozen=True)
+class _Case:
+    kernel: str
+    inputs: Mapping[str, object]  # nested lists, as are the outputs
+    scalars: Mapping[str, int]
+    outputs: Mapping[str, object]
+
+
+_PLAN = [[1, 0, 0, 0, 0, 0, 0, 0], [0, 0, 14, 4, 3, -1, 0, 0]]
+_ACCEPTED = {"next_ids": [22], "rejected": [2], "seq_lens": [[18], [17], [18]]}
+_ONE_RANK = {"world": 1, "rank": 0, "interleave": 1, "pcp_size": 1, "pcp_rank": 0}
+
+_CASES = (
+    _Case(
+        "accept_tokens",
+        inputs={"plan": _PLAN, "sampled": [[21, 22, -1, -1]]},
+        scalars={"vocab_size": 100, "max_model_len": 32},
+        outputs={**_ACCEPTED, "valid_counts": [2]},
+    ),
+    _Case(
+        "fill_metadata",
+        inputs={
+            "plan": _PLAN,
+            **_ACCEPTED,
+            "target_ids": [20, 21, 30, 31],
+            "source_table": [[7, 4]],
+        },
+        scalars={
+            "num_rows": 4,
+            "num_reqs": 1,
+            "max_model_len": 32,
+            "block_size": 16,
+            "cores": 3,
+            **_ONE_RANK,
+        },
+        outputs={
+            "input_ids": [21, 22, 22, 22],
+            "sample_rows": [1],
+            "sample_sources": [0],
+            "positions": [[14, 15, 16, 17], [16, *_REST], [17, *_REST]],
+            "slots": [[126, 127, 64, 65], [64, *_REST], [65, *_REST]],
+            "block_tables": [[[7, 4]]] * 3,
+            "visible_keys": [[15, 16, 17, 18], [17, *_REST], [18, *_REST]],
+            "exact_rows": [[_UNSET], [1], [1]],
+        },
+    ),
+)
+
+
+def self_test() -> None:
+    """Raises if a kernel does not run on the current card, or gives a wrong answer there."""
+    for case in _CASES:
+        if fault := _fault(case):
+            ctypes.CDLL(None).fflush(None)  # CANN's reason may still be in C's buffer for stdout
+            raise RuntimeError(
+                f"ascend-spec's kernel {case.kernel} failed its start-up test on "
+                f"{torch.get_device_module('npu').get_device_name()}: {fault}"
+            )
+
+
+def _fault(case: _Case) -> str | None:
+    inputs = {name: _tensor(name, values).to("npu") for name, values in case.inputs.items()}
+    blank = {name: _tensor(name, values).fill_(_UNSET) for name, values in case.outputs.items()}
+    outputs = {name: tensor.to("npu") for name, tensor in blank.items()}
+    try:
+        getattr(torch.ops.ascend_spec, case.kernel)(**inputs, **outputs, **case.scalars)
+        answers = {name: tensor.cpu().tolist() for name, tensor in outputs.items()}
+    except RuntimeError as error:
+        return f"the device reported: {error}"
+    if all(answers[name] == tensor.tolist() for name, tensor in blank.items()):
+        return (
+            "the launch wrote nothing. CANN prints its reason on standard output, and under "
+            "~/ascend/log. Check that SOC_VERSION is unset or names this card, and that the "
+            "installed CANN suits the driver."
+        )
+    for name, expected in case.outputs.items():
+        if answers[name] != expected:
+            return (
+                f"{name} is {answers[name]}, and should be {expected}. Please report this, with "
+                "the output of `ascend-spec doctor`."
+            )
+    return None
+
+
+def _tensor(name: str, values: object) -> torch.Tensor:
+    dtype = torch.int64 if name == "valid_counts" else torch.int32
+    return torch.tensor(values, dtype=dtype, device="cpu")
