@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
-from typing import Any
+from typing import NoReturn
 
 
 class Missing:
@@ -13,7 +13,7 @@ class Missing:
     def __init__(self, name: str) -> None:
         self.__name__ = name
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise NotImplementedError(f"the emulated NPU does not implement {self.__name__}")
 
     def __getattr__(self, member: str) -> "Missing":
@@ -33,7 +33,7 @@ def missing_ops(module: str) -> Callable[[str], Missing]:
     return lookup
 
 
-def add_module(name: str, **members: Any) -> None:
+def add_module(name: str, **members: object) -> None:
     parent, _, leaf = name.rpartition(".")
     if parent and parent not in sys.modules:
         add_module(parent)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from typing import NoReturn, cast
 
 import torch.distributed as dist
 from torch import Tensor
@@ -23,11 +23,12 @@ class _Queued(dist.Work):
 class ProcessGroupHCCL(dist.ProcessGroup):
     class Options:
         def __init__(self) -> None:
-            self.hccl_config: dict[str, Any] = {}
+            self.hccl_config: dict[str, object] = {}
 
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg]
-        self._gloo: Any = dist.ProcessGroupGloo(store, rank, size, timeout)
+        # It has a group's collectives, though torch's stubs leave them out.
+        self._gloo = cast(dist.ProcessGroup, dist.ProcessGroupGloo(store, rank, size, timeout))
         self._name = ""
 
     def getBackendName(self) -> str:
@@ -40,10 +41,10 @@ class ProcessGroupHCCL(dist.ProcessGroup):
         pass
 
     @property
-    def group_name(self) -> Any:
+    def group_name(self) -> str:  # type: ignore[override]
         return self._name
 
-    def _launch(self, name: str, start: Callable[..., Any], *tensors: Tensor) -> _Queued:
+    def _launch(self, name: str, start: Callable[..., dist.Work], *tensors: Tensor) -> _Queued:
         operands = Operands(f"hccl::{name}")
         if not all(is_npu(tensor) and tensor.is_contiguous() for tensor in tensors):
             raise DeviceError(f"{operands.name}: tensors must be contiguous and on the NPU")
@@ -52,26 +53,31 @@ class ProcessGroupHCCL(dist.ProcessGroup):
         streams.launch(operands.task(lambda: start(*aliases).wait(), collective=True))
         return _Queued()
 
-    def allreduce(self, tensors: Any, opts: Any) -> _Queued:  # type: ignore[override]
+    def allreduce(self, tensors: list[Tensor], opts: dist.AllreduceOptions) -> _Queued:  # type: ignore[override]
         return self._launch("all_reduce", lambda x: self._gloo.allreduce([x], opts), *tensors)
 
-    def broadcast(self, tensors: Any, opts: Any) -> _Queued:  # type: ignore[override]
+    def broadcast(self, tensors: list[Tensor], opts: dist.BroadcastOptions) -> _Queued:  # type: ignore[override]
         return self._launch("broadcast", lambda x: self._gloo.broadcast([x], opts), *tensors)
 
-    def allgather(self, outputs: Any, inputs: Any, opts: Any) -> _Queued:  # type: ignore[override]
-        def start(source: Tensor, *parts: Tensor) -> Any:
+    def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: object) -> _Queued:  # type: ignore[override]
+        def start(source: Tensor, *parts: Tensor) -> dist.Work:
             return self._gloo.allgather([list(parts)], [source])
 
         return self._launch("all_gather", start, *inputs, *outputs[0])
 
-    def all_gather_single(self, output: Tensor, source: Tensor, opts: Any = None) -> _Queued:
+    def all_gather_single(self, output: Tensor, source: Tensor, opts: object = None) -> _Queued:
         parts = output.view(self.size(), -1).unbind()
-        return self.allgather([parts], [source.view(-1)], opts)
+        return self.allgather([list(parts)], [source.view(-1)], opts)
 
     def all_to_all_single(  # type: ignore[override]
-        self, output: Tensor, source: Tensor, output_sizes: Any, input_sizes: Any, opts: Any
+        self,
+        output: Tensor,
+        source: Tensor,
+        output_sizes: list[int],
+        input_sizes: list[int],
+        opts: dist.AllToAllOptions,
     ) -> _Queued:
-        def start(into: Tensor, sent: Tensor) -> Any:
+        def start(into: Tensor, sent: Tensor) -> dist.Work:
             return self._gloo.alltoall_base(into, sent, output_sizes, input_sizes, opts)
 
         return self._launch("all_to_all", start, output, source)
@@ -79,14 +85,14 @@ class ProcessGroupHCCL(dist.ProcessGroup):
     # The names that torch 2.10 calls.
     _allgather_base, alltoall_base = all_gather_single, all_to_all_single  # type: ignore[assignment]
 
-    def barrier(self, opts: Any = None) -> _Queued:
+    def barrier(self, opts: object = None) -> _Queued:
         queued = self._launch("barrier", self._gloo.barrier)
         streams.drain_current_stream("hccl::barrier")
         return queued
 
 
-def _lacking(name: str) -> Callable[..., Any]:
-    def refuse(*args: Any, **kwargs: Any) -> Any:
+def _lacking(name: str) -> Callable[..., NoReturn]:
+    def refuse(*args: object, **kwargs: object) -> NoReturn:
         raise NotImplementedError(f"the emulated NPU does not implement hccl::{name}")
 
     return refuse

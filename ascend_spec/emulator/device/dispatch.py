@@ -1,19 +1,20 @@
 """Turns a torch op on NPU tensors into a task that computes on CPU aliases of the same memory."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 
 from ascend_spec.emulator.device import streams
-from ascend_spec.emulator.device.backend import device
+from ascend_spec.emulator.device.backend import Block, device
 from ascend_spec.emulator.device.counters import counts
 from ascend_spec.emulator.device.matmul import matmul
 from ascend_spec.emulator.device.work import DeviceError, Task, host_execution, now
 
-Op = Any  # torch._ops.OpOverload
+Argument = Any  # whatever an op takes or returns: only its schema knows
 
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 _INDEXING = {"aten::index", "aten::_index_put_impl_"}
@@ -23,20 +24,20 @@ _MOST_KNOWN_SHAPES = 20_000
 _OFFSET_PER_RANDOM_OP = 4  # the runner rewinds a generator by this to undo one draw
 
 
-def is_npu(value: Any) -> bool:
+def is_npu(value: object) -> bool:
     return isinstance(value, Tensor) and not value.is_cpu and not value.is_meta
 
 
 def map_arguments(
-    convert: Callable[[Any], Any], args: Any, kwargs: dict[str, Any]
+    convert: Callable[[Argument], Argument], args: Sequence[Argument], kwargs: dict[str, Argument]
 ) -> tuple[list, dict]:
-    def visit(value: Any) -> Any:
+    def visit(value: Argument) -> Argument:
         return [convert(v) for v in value] if isinstance(value, list | tuple) else convert(value)
 
     return [visit(value) for value in args], {key: visit(value) for key, value in kwargs.items()}
 
 
-def _flat(value: Any) -> list[Any]:
+def _flat(value: Argument) -> list[Argument]:
     if isinstance(value, list | tuple):
         return [leaf for item in value for leaf in _flat(item)]
     return [] if value is None else [value]
@@ -47,10 +48,10 @@ class Operands:
 
     def __init__(self, name: str, host_tensors_allowed: bool = False) -> None:
         self.name = name
-        self.blocks: list[Any] = []
+        self.blocks: list[Block] = []
         self._host_tensors_allowed = host_tensors_allowed
 
-    def __call__(self, value: Any) -> Any:
+    def __call__(self, value: Argument) -> Argument:
         if is_npu(value):
             alias, block = device.host_alias(value)
             if block is not None:
@@ -64,11 +65,11 @@ class Operands:
             return value if device.is_wrapped_number(value) else value.clone()
         return _CPU if isinstance(value, torch.device) else value
 
-    def task(self, kernel: Callable[[], Any], collective: bool = False) -> Task:
+    def task(self, kernel: Callable[[], object], collective: bool = False) -> Task:
         return Task(self.name, kernel, self.blocks, collective)
 
 
-def _to_meta(value: Any) -> Any:
+def _to_meta(value: Argument) -> Argument:
     if is_npu(value):
         return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=_META)
     if isinstance(value, torch.Generator):
@@ -76,7 +77,7 @@ def _to_meta(value: Any) -> Any:
     return _META if isinstance(value, torch.device) else value
 
 
-def _describe(value: Any) -> Any:
+def _describe(value: Argument) -> object:
     """All that the shape of an op's result can depend on, as a key."""
     if isinstance(value, Tensor):
         return (
@@ -90,10 +91,12 @@ def _describe(value: Any) -> Any:
     return None if isinstance(value, torch.Generator) else (type(value), value)
 
 
-_known_shapes: dict[Any, tuple[Any, dict[str, Any]]] = {}
+_known_shapes: dict[object, tuple[Argument, dict[str, Argument]]] = {}
 
 
-def _infer_shapes(op: Op, args: list, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _infer_shapes(
+    op: OpOverload, args: list, kwargs: dict[str, Argument]
+) -> tuple[Argument, dict[str, Argument]]:
     """The op's result and its keyword arguments, as meta tensors. Many Meta kernels are slow."""
     key = (op, _describe(args), _describe(list(kwargs.items())), torch.get_default_dtype())
     if key not in _known_shapes:
@@ -104,7 +107,7 @@ def _infer_shapes(op: Op, args: list, kwargs: dict[str, Any]) -> tuple[Any, dict
     return _known_shapes[key]
 
 
-def _allocate_like(value: Any) -> Any:
+def _allocate_like(value: Argument) -> Argument:
     if isinstance(value, list | tuple):
         return type(value)(_allocate_like(item) for item in value)
     if value is None:
@@ -115,7 +118,7 @@ def _allocate_like(value: Any) -> Any:
 class _Signature:
     """What the schema says of an op's arguments and results."""
 
-    def __init__(self, op: Op) -> None:
+    def __init__(self, op: OpOverload) -> None:
         schema = op._schema
         self.name = op.name()
         self.indexing = schema.name in _INDEXING
@@ -127,12 +130,12 @@ class _Signature:
         self.allocates = any(result.alias_info is None for result in schema.returns)
         self.returned = [] if self.allocates else written[: len(schema.returns)]
 
-    def results(self, args: list, kwargs: dict[str, Any]) -> Any:
+    def results(self, args: list, kwargs: dict[str, Argument]) -> Argument:
         given = dict(zip(self.names, args, strict=False)) | kwargs
         found = tuple(given[name] for name in self.returned)
         return found[0] if len(found) == 1 else found or None
 
-    def must_wait(self, args: list, kwargs: dict[str, Any]) -> bool:
+    def must_wait(self, args: list, kwargs: dict[str, Argument]) -> bool:
         if self.indexing:  # a mask has to be counted, and a host index copied
             return any(
                 not is_npu(i) or i.dtype in (torch.bool, torch.uint8) for i in _flat(args[1])
@@ -157,7 +160,12 @@ def default_generator() -> torch.Generator:
     return torch.Generator("npu")
 
 
-def run_op(op: Op, kernel: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+def run_op(
+    op: OpOverload,
+    kernel: Callable[..., Argument],
+    args: Sequence[Argument],
+    kwargs: dict[str, Argument],
+) -> Argument:
     """Launches `kernel`, a CPU function with the signature of `op`."""
     signature, args = _signature(op), list(args)
     for slot in signature.tensor_slots:  # the dispatcher hands Python a wrapped number bare
@@ -190,7 +198,9 @@ def run_op(op: Op, kernel: Callable[..., Any], args: Any, kwargs: dict[str, Any]
     return results if signature.allocates else signature.results(args, kwargs)
 
 
-def _run_blocking(signature: _Signature, kernel: Any, args: list, kwargs: dict[str, Any]) -> Any:
+def _run_blocking(
+    signature: _Signature, kernel: Callable[..., Argument], args: list, kwargs: dict[str, Argument]
+) -> Argument:
     streams.drain_current_stream(signature.name)
     counts.launches += 1
     operands = Operands(signature.name, host_tensors_allowed=signature.indexing)
@@ -200,7 +210,7 @@ def _run_blocking(signature: _Signature, kernel: Any, args: list, kwargs: dict[s
         operands.task(lambda: None).check_memory(now())
         values = kernel(*host_args, **host_kwargs)
 
-    def deliver(value: Any, destination: Tensor | None = None) -> Any:
+    def deliver(value: Argument, destination: Tensor | None = None) -> Argument:
         if not isinstance(value, Tensor):
             return value
         destination = _allocate_like(value) if destination is None else destination
@@ -215,7 +225,7 @@ def _run_blocking(signature: _Signature, kernel: Any, args: list, kwargs: dict[s
     return tuple(map(deliver, values)) if isinstance(values, tuple) else deliver(values)
 
 
-def fallback(op: Op, *args: Any, **kwargs: Any) -> Any:
+def fallback(op: OpOverload, *args: Argument, **kwargs: Argument) -> Argument:
     if op.namespace != "aten":
         raise NotImplementedError(f"the emulated NPU does not implement {op.name()}")
     return run_op(op, matmul if op is torch.ops.aten.mm.out else op, args, kwargs)

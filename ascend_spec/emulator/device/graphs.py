@@ -7,18 +7,19 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 from ascend_spec.emulator.device import streams
-from ascend_spec.emulator.device.backend import device
+from ascend_spec.emulator.device.backend import Pool, device
 from ascend_spec.emulator.device.counters import counts
 from ascend_spec.emulator.device.streams import Capture, Recording, Runtime, Stream
 from ascend_spec.emulator.device.work import Blocked, DeviceError, Task, Work, now
 
 PoolHandle = tuple[int, int]
+_Kind = TypeVar("_Kind", bound=Recording)
 
 _pool_ids = itertools.count(1)
-_pools: weakref.WeakValueDictionary[PoolHandle, Any] = weakref.WeakValueDictionary()
+_pools: weakref.WeakValueDictionary[PoolHandle, Pool] = weakref.WeakValueDictionary()
 _capture_stream = Stream()
 
 
@@ -77,7 +78,7 @@ class _Replay:
 class NPUGraph:
     def __init__(self) -> None:
         self._steps: list[Work] | None = None
-        self._pool: Any = None
+        self._pool: Pool | None = None
         self._pool_handle: PoolHandle | None = None
         self._thread: int | None = None
         self._has_collective = False
@@ -156,9 +157,9 @@ def is_current_stream_capturing() -> bool:
     return streams.capture_of(streams.current_stream().stream_id) is not None
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _OpenUpdate(Recording):
-    group: TaskGroup | None = None
+    group: TaskGroup
 
 
 def _open(call: str, recording: Recording, in_capture: bool) -> None:
@@ -169,7 +170,7 @@ def _open(call: str, recording: Recording, in_capture: bool) -> None:
     Runtime.recording = recording
 
 
-def _close(call: str, stream: Stream, kind: type[Recording]) -> Any:
+def _close(call: str, stream: Stream, kind: type[_Kind]) -> _Kind:
     recording = Runtime.recording
     if type(recording) is not kind or recording.stream_id != stream.stream_id:
         raise DeviceError(f"{call}: nothing was begun on this stream")

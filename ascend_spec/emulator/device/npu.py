@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import Any
 
 import torch
+from torch.types import Device
 
 from ascend_spec.emulator.device import backend
 from ascend_spec.emulator.device.dispatch import default_generator
@@ -54,7 +54,7 @@ def device_count() -> int:
     return _CARDS
 
 
-def set_device(card: Any) -> None:
+def set_device(card: torch.device | str | int) -> None:
     index = card if isinstance(card, int) else torch.device(card).index
     if index is not None:
         if not 0 <= index < _CARDS:
@@ -63,7 +63,7 @@ def set_device(card: Any) -> None:
 
 
 @contextmanager
-def device(card: Any) -> Iterator[None]:
+def device(card: torch.device | str | int) -> Iterator[None]:
     previous = current_device()
     set_device(card)
     try:
@@ -81,11 +81,11 @@ def get_soc_version() -> int:
     return _ATLAS_A2
 
 
-def get_device_name(device: Any = None) -> str:
+def get_device_name(device: Device = None) -> str:
     return "Emulated Ascend910B1"
 
 
-def get_device_properties(device: Any = None) -> SimpleNamespace:
+def get_device_properties(device: Device = None) -> SimpleNamespace:
     return SimpleNamespace(
         name=get_device_name(),
         total_memory=_memory.capacity,
@@ -106,11 +106,11 @@ def manual_seed(seed: int) -> None:
 manual_seed_all = manual_seed
 
 
-def get_rng_state(device: Any = None) -> torch.Tensor:
+def get_rng_state(device: Device = None) -> torch.Tensor:
     return default_generator().get_state()
 
 
-def set_rng_state(state: torch.Tensor, device: Any = None) -> None:
+def set_rng_state(state: torch.Tensor, device: Device = None) -> None:
     default_generator().set_state(state)
 
 
@@ -118,27 +118,27 @@ def empty_cache() -> None:
     """Freed memory goes straight back to the host, so nothing is cached."""
 
 
-def mem_get_info(device: Any = None) -> tuple[int, int]:
+def mem_get_info(device: Device = None) -> tuple[int, int]:
     return _memory.capacity - _memory.reserved, _memory.capacity
 
 
-def memory_allocated(device: Any = None) -> int:
-    return int(_memory.allocated)
+def memory_allocated(device: Device = None) -> int:
+    return _memory.allocated
 
 
-def max_memory_allocated(device: Any = None) -> int:
-    return int(_memory.peak)
+def max_memory_allocated(device: Device = None) -> int:
+    return _memory.peak
 
 
-def memory_reserved(device: Any = None) -> int:
-    return int(_memory.reserved)
+def memory_reserved(device: Device = None) -> int:
+    return _memory.reserved
 
 
-def reset_peak_memory_stats(device: Any = None) -> None:
+def reset_peak_memory_stats(device: Device = None) -> None:
     _memory.peak = _memory.allocated
 
 
-def memory_stats(device: Any = None) -> dict[str, int]:
+def memory_stats(device: Device = None) -> dict[str, int]:
     return {
         "allocated_bytes.all.current": _memory.allocated,
         "allocated_bytes.all.peak": _memory.peak,

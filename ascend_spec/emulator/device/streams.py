@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
+from torch.types import Device
 
-from ascend_spec.emulator.device.backend import device
+from ascend_spec.emulator.device.backend import Pool, device
 from ascend_spec.emulator.device.counters import counts
 from ascend_spec.emulator.device.work import (
     Blocked,
@@ -31,7 +31,7 @@ class Capture:
     """A capture in progress. Launch order is a valid order for the work of all its streams."""
 
     origin: int
-    pool: Any
+    pool: Pool | None
     steps: list[Work] = field(default_factory=list)
     members: set[int] = field(default_factory=set)
     unjoined: dict[int, int] = field(default_factory=dict)  # side stream -> time of its last work
@@ -111,7 +111,7 @@ def drain_current_stream(action: str) -> None:
     block_host(action, Runtime.queues[Runtime.thread.stream_id].end())
 
 
-def synchronize(device: Any = None) -> None:
+def synchronize(device: Device = None) -> None:
     block_host("torch.npu.synchronize", *(queue.end() for queue in Runtime.queues))
 
 
@@ -123,7 +123,9 @@ def _poll(action: str, point: Point) -> bool:
 
 
 class Stream:
-    def __init__(self, device: Any = None, priority: int = 0, stream_id: int | None = None) -> None:
+    def __init__(
+        self, device: Device = None, priority: int = 0, stream_id: int | None = None
+    ) -> None:
         self.stream_id = next(Runtime.next_stream) if stream_id is None else stream_id
 
     @property
@@ -160,11 +162,11 @@ class Stream:
         self.wait_event(other.record_event())
 
 
-def current_stream(device: Any = None) -> Stream:
+def current_stream(device: Device = None) -> Stream:
     return Stream(stream_id=Runtime.thread.stream_id)
 
 
-def default_stream(device: Any = None) -> Stream:
+def default_stream(device: Device = None) -> Stream:
     return Stream(stream_id=0)
 
 

@@ -10,11 +10,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 
-from ascend_spec.emulator.device.backend import device
+from ascend_spec.emulator.device.backend import Block, device
 from ascend_spec.emulator.device.counters import counts
 
 QUEUE_DEPTH = 256  # past this, the oldest work runs; it bounds the memory held by temporaries
@@ -42,8 +42,8 @@ class Task:
     """One op, with its scalars frozen and its tensors reduced to addresses."""
 
     name: str
-    kernel: Callable[[], Any]
-    blocks: Sequence[Any]
+    kernel: Callable[[], object]
+    blocks: Sequence[Block]
     collective: bool = False
 
     def check_memory(self, launched_at: int) -> None:
@@ -167,4 +167,4 @@ def host_execution() -> Iterator[None]:
 
 
 def now() -> int:
-    return int(device.tick())
+    return device.tick()

@@ -1,14 +1,14 @@
 """npu_fused_infer_attention_score, and the merge of partial attention results."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 
 from ascend_spec.emulator.device import streams
-from ascend_spec.emulator.device.dispatch import Operands, map_arguments
+from ascend_spec.emulator.device.dispatch import Argument, Operands, map_arguments
 from ascend_spec.emulator.ops.attention_contract import (
     SCHEMA_ARGUMENTS,
     UNLIMITED,
@@ -86,7 +86,7 @@ def _attention_into(call: AttentionCall, output: Tensor, lse: Tensor) -> None:
                 (lse if call.packed else lse.transpose(1, 2))[rows] = row_lse[..., None]
 
 
-def _outputs(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+def _outputs(*args: Argument, **kwargs: Argument) -> tuple[Tensor, ...]:
     call = AttentionCall(*args, **kwargs)
     if call.out is not None:
         return tuple(call.out)
@@ -94,7 +94,9 @@ def _outputs(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     return query.new_empty(query.shape), query.new_empty(call.lse_shape, dtype=torch.float32)
 
 
-def _launch_attention(op: Any, kernel: Any, args: Any, kwargs: dict[str, Any]) -> tuple:
+def _launch_attention(
+    op: OpOverload, kernel: Callable[..., None], args: tuple, kwargs: dict[str, Argument]
+) -> tuple:
     outputs = _outputs(*args, **kwargs)
     operands = Operands(op.name())
     host_args, host_kwargs = map_arguments(operands, args, kwargs | {"out": outputs})
@@ -103,11 +105,11 @@ def _launch_attention(op: Any, kernel: Any, args: Any, kwargs: dict[str, Any]) -
     return outputs
 
 
-def _check_attention(*args: Any, **kwargs: Any) -> None:
+def _check_attention(*args: Argument, **kwargs: Argument) -> None:
     AttentionCall(*args, **kwargs).check()
 
 
-def _workspace(*args: Any, **kwargs: Any) -> Tensor:
+def _workspace(*args: Argument, **kwargs: Argument) -> Tensor:
     call = AttentionCall(*args, **kwargs)
     return call.query.new_empty(call.workspace_bytes, dtype=torch.uint8)
 

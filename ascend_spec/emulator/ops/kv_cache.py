@@ -1,7 +1,5 @@
 """Writes to the paged KV cache, and reads from it."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -63,8 +61,17 @@ def _load(
         torch.cat([gather_tokens(cache, ids, s + n)[s:] for ids, s, n in requests], out=out)
 
 
-def _check_load(keys: Tensor, values: Tensor, table: Tensor, lengths: Tensor, **rest: Any) -> None:
-    require_one_float_type(keys, values, rest["key"], rest["value"])
+def _check_load(
+    keys: Tensor,
+    values: Tensor,
+    table: Tensor,
+    lengths: Tensor,
+    *,
+    key: Tensor,
+    value: Tensor,
+    **_: object,
+) -> None:
+    require_one_float_type(keys, values, key, value)
     require(table.dtype == lengths.dtype == torch.int32, "the table and lengths must be int32")
     require(len(table) >= len(lengths), "the block table has too few rows")
 

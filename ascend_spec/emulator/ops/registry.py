@@ -2,10 +2,10 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverloadPacket
 
 from ascend_spec.emulator.device.dispatch import run_op
 from ascend_spec.emulator.device.work import DeviceError
@@ -17,7 +17,7 @@ _TORCH_NPU_NAMESPACES = ("npu", "atb")
 _library = functools.cache(lambda namespace: torch.library.Library(namespace, "FRAGMENT"))
 
 # torch_npu.NAME, for each op defined
-exported: dict[str, Any] = {}
+exported: dict[str, OpOverloadPacket] = {}
 
 
 class ContractError(ValueError):
@@ -39,16 +39,16 @@ def require_one_float_type(*tensors: Tensor) -> None:
     require(len(dtypes) == 1 and dtypes <= set(FLOAT_TYPES), f"unsupported dtypes {dtypes}")
 
 
-def _nothing(*args: Any, **kwargs: Any) -> None:
+def _nothing(*args: object, **kwargs: object) -> None:
     return None
 
 
 def define(
     schema: str,
-    kernel: Callable[..., Any],
-    meta: Callable[..., Any] = _nothing,
-    check: Callable[..., Any] = _nothing,
-    launch: Callable[..., Any] = run_op,
+    kernel: Callable[..., object],
+    meta: Callable[..., object] = _nothing,
+    check: Callable[..., object] = _nothing,
+    launch: Callable[..., object] = run_op,
 ) -> None:
     """`check` sees what the host knows, at launch. `kernel` checks what lies in device memory."""
     namespace, signature = schema.split("::")
@@ -62,7 +62,7 @@ def define(
     op = getattr(packet, overload or "default")
 
     @functools.wraps(kernel)
-    def on_device(*args: Any, **kwargs: Any) -> Any:
+    def on_device(*args: object, **kwargs: object) -> object:
         try:
             check(*args, **kwargs)
         except ContractError as error:
