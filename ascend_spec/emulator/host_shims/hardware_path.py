@@ -34,7 +34,6 @@ def register() -> None:
     os.environ["TRITON_INTERPRET"] = "1"
     custom.register()
     fusion_patterns.register()
-    add_module("torch_npu._inductor")  # imported beside Triton, but the host never runs Inductor
     settings.restrict()
     wrapt.register_post_import_hook(_adapt_triton, "triton")
     wrapt.register_post_import_hook(_insist_on_triton, "vllm.triton_utils")

@@ -1,8 +1,10 @@
 """Triton's kernels on the emulated NPU: their launches, arithmetic, memory and CANN's dialect."""
 
+import npugraph_ex
 import numpy as np
 import pytest
 import torch
+import torch_npu._inductor  # noqa: F401  # as the host does
 import triton
 import triton.language as tl
 from triton.language.extra.cann.extension import extract_slice, get_element, insert_slice
@@ -54,6 +56,24 @@ def test_a_captured_kernel_keeps_no_tensor_alive(x):
     graph.replay()
     with pytest.raises(DeviceError, match="triton::scale uses device memory that has been freed"):
         torch.npu.synchronize()
+
+
+def test_npugraph_ex_compiles_a_function_that_launches_a_kernel(x):
+    def tripled(values):
+        result = torch.empty_like(values)
+        scale[(2,)](values, result, 2.0, len(values))
+        return result + values
+
+    config = npugraph_ex.CompilerConfig()
+    config.force_eager = True  # the host captures it itself
+    backend = npugraph_ex.get_npu_backend(compiler_config=config)
+    compiled, graph = torch.compile(tripled, backend=backend, fullgraph=True), torch.npu.NPUGraph()
+    assert compiled(x).tolist() == [0, 3, 6, 9, 12, 15]
+    with torch.npu.graph(graph):
+        result = compiled(x)
+    x.fill_(1)
+    graph.replay()
+    assert result.tolist() == [3] * 6
 
 
 def test_a_warm_up_runs_nothing(x):
