@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch_npu
 
-from ascend_spec_graph.updatable import UpdatableGraph
+from ascend_spec_graph.updatable import GraphResources, UpdatableGraph
 
 npu = torch.npu
 
@@ -232,7 +232,7 @@ def test_an_early_update_overtakes_the_last_replay_and_its_event_is_lost(task):
 
 def test_our_graph_keeps_its_updates_in_order():
     task = Accumulator()
-    graph = UpdatableGraph(task.work, None, task.stream)
+    graph = UpdatableGraph(task.work, GraphResources(None, task.stream))
     for amount in (10, 100):
         graph.replay(lambda _, amount=amount: task.update(lambda total: total.add_(amount)))
     assert task.total.item() == 110
