@@ -9,7 +9,7 @@ import torch
 
 from ascend_spec.reference.tiny_models import END_THINK, EOS, THINK, VOCAB
 from tests.harness.engine import Request
-from tests.harness.workloads import SCHEMA, prompt
+from tests.harness.workloads import SCHEMA, preemption, prompt
 
 GRAMMARS = [{"json": SCHEMA}, {"regex": "[a-m]{2,5}-[0-9]{3}"}, {"choice": ["yes", "no", "maybe"]}]
 TAG = {"type": "structural_tag", "format": {"type": "const_string", "value": "<ok>"}}
@@ -160,6 +160,15 @@ def cache_reset(bench, plain):
     assert_same(bench.generate(requests, reset_at=4), plain.generate(requests))
 
 
+def preempted_history(bench, plain):
+    """A request that runs out of blocks is computed again, and its penalties count as before."""
+    sampling = {"frequency_penalty": 0.6, "repetition_penalty": 1.3}
+    requests = [replace(request, sampling=sampling) for request in preemption(bench.setup)]
+    run = bench.generate(requests)
+    assert any(step["preempted"] for step in run.steps)
+    assert_same(run, plain.generate(requests))
+
+
 def bias_and_min_p(bench, plain):
     """At a `min_p` of 1, only the likeliest token is left to draw."""
     tokens = prompt(12)
@@ -233,4 +242,11 @@ def seeds(bench, plain):
 GRAMMAR_CASES = [grammars, ignored_end, reasoning]
 SAMPLER_CASES = [sampler_settings, lone_settings, minimum_length]
 VERIFIER_CASES = [bias_and_min_p, masks_stay_with_their_requests, named_logprobs, seeds]
-ALL = [*GRAMMAR_CASES, *SAMPLER_CASES, *VERIFIER_CASES, grammar_at_the_limit, cache_reset]
+ALL = [
+    *GRAMMAR_CASES,
+    *SAMPLER_CASES,
+    *VERIFIER_CASES,
+    grammar_at_the_limit,
+    cache_reset,
+    preempted_history,
+]

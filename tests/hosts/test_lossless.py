@@ -27,6 +27,8 @@ def bench(request, open_bench):
 def test_speculation_changes_nothing(bench, plain, case):
     if bench.setup.pcp > 1 and case not in (*lossless.GRAMMAR_CASES, *ON_SEVERAL_RANKS):
         pytest.skip("one rank is enough")
+    if case is lossless.preempted_history and not bench.setup.asynchronous:
+        pytest.skip("under sync scheduling, the runner has every token")
     case(bench, plain(bench.setup))
 
 
@@ -51,10 +53,52 @@ def test_a_row_with_no_real_drafts_gains_one_token(bench, plain):
     assert any(slots for slots, _ in rows) == setup.asynchronous  # those hold sentinels
 
 
-def test_a_greedy_step_is_verified_in_six_ops_with_no_wait(bench):
-    run = bench.engine.generate(workloads.steady(bench.setup), count_ops=True)
-    costs = [step["sampling_cost"] for step in run.steps if set(step["offered"]) == {bench.setup.k}]
-    assert {(len(cost.ops), cost.waits) for cost in costs} == {(6, 0)}
+TOP = {"temperature": 0.7, "top_k": 20, "top_p": 0.9}
+
+
+@pytest.mark.parametrize(
+    ("sampling", "ours", "hosts"),  # the host's are those of docs/internals/verifier.md
+    [
+        ({}, 6, 12),
+        ({"logprobs": 2}, 14, 34),
+        ({"temperature": 1.0}, 13, 27),
+        ({"temperature": 1.0, "seed": 1}, 13, 50),
+        (TOP, 15, 31),
+        (TOP | {"repetition_penalty": 1.1, "presence_penalty": 0.5}, 38, 51),
+    ],
+)
+def test_a_step_is_verified_in_fewer_ops_than_the_hosts_and_with_no_wait(
+    bench, sampling, ours, hosts
+):
+    if bench.setup != Setup():
+        pytest.skip("one engine is enough")
+    requests = [Request(prompt(5, i), 7, sampling=sampling) for i in range(4)]
+    run = bench.engine.generate(requests, count_ops=True)
+    full = [step["sampling_cost"] for step in run.steps if step["offered"] == [bench.setup.k] * 4]
+    assert max(len(cost.ops) for cost in full) == ours < hosts
+    assert not any(step["sampling_cost"].waits for step in run.steps)
+
+
+def refusal_of(sampling):
+    from vllm import SamplingParams
+
+    from ascend_spec.observe import session
+
+    with pytest.raises(ValueError, match=next(iter(sampling))) as refusal:
+        session.engine.add_request("bad", {"prompt_token_ids": [1]}, SamplingParams(**sampling))
+    return refusal.value.parameter
+
+
+def test_what_cannot_be_honoured_is_refused_by_name(bench):
+    for name, value in [
+        ("thinking_token_budget", 4),
+        ("temperature", float("nan")),
+        ("temperature", 1e39),
+        ("repetition_penalty", float("inf")),
+        ("logit_bias", {3: float("nan")}),
+        ("seed", 2**64),
+    ]:
+        assert bench.engine.submit(refusal_of, {name: value}) == name
 
 
 def test_the_one_known_difference_is_that_ids_run_on_past_a_stop_string(bench, plain):

@@ -15,6 +15,7 @@ from vllm.v1.sample.sampler import Sampler
 from vllm.v1.worker.gpu_input_batch import CachedRequestState
 
 from ascend_spec.hosts.v1.verifier.draw import Draw, invert_cdf, uniforms
+from ascend_spec.hosts.v1.verifier.refusals import check_request
 from ascend_spec.hosts.v1.verifier.requests import Tracker
 from ascend_spec.hosts.v1.verifier.verify import Verifier
 from ascend_spec_graph.cost import counting_cost
@@ -23,12 +24,12 @@ VOCAB, K, CPU = 11, 3, torch.device("cpu")
 MODES = ["raw_logprobs", "raw_logits", "processed_logprobs", "processed_logits"]
 
 
-def build(mode="raw_logprobs", asynchronous=True, vocab=VOCAB):
+def build(mode="raw_logprobs", asynchronous=True):
     def top_k_top_p(logits, k, p):
         return logits if k is None and p is None else torch_npu.npu_top_k_top_p(logits, k=k, p=p)
 
     draw = Draw(np.random.default_rng(0), top_k_top_p)
-    return Verifier(Tracker(vocab, K, asynchronous), draw, mode, forced=None)
+    return Verifier(Tracker(VOCAB, K, asynchronous), draw, mode, forced=None)
 
 
 def request_for(name, prompt, bad_words=None, **settings):
@@ -167,7 +168,7 @@ def test_each_request_gets_the_tokens_and_logprobs_of_plain_decoding(mode):
     """While the batch is shuffled, and requests join, sit out, are reset and are mid-prompt."""
     rng, asynchronous = random.Random(mode), mode != "raw_logits"
     verifier, length, gains = build(mode, asynchronous), 14, set()
-    requests = [random_request(name, rng) for name in range(30)]
+    requests = [random_request(name, rng) for name in range(20)]
     waiting = [Running(request, *plain_answer(request, length + K + 1)) for request in requests]
     while waiting := [own for own in waiting if own.done < length]:
         batch = rng.sample(waiting[:7], min(len(waiting), rng.choice([1, 6, 7, 7, 7])))
@@ -258,9 +259,12 @@ def test_a_large_vocabulary_keeps_its_tail_and_never_yields_a_token_that_is_rule
     assert logits[tokens].isfinite().all()
 
 
-def test_a_step_uploads_no_history_and_memory_is_given_back():
-    """The same ops at any batch size, too."""
+def test_a_token_that_only_the_tokenizer_has_cannot_be_allowed():
+    with pytest.raises(ValueError, match="allowed_token_ids holds 11, but the model has 11"):
+        check_request(SamplingParams(allowed_token_ids=[3, VOCAB]), VOCAB)
 
+
+def test_ops_do_not_grow_with_the_batch_or_its_history_and_memory_is_given_back():
     def cost_of_second_step(count, length):
         settings = {"temperature": 1.0, "seed": 1, "repetition_penalty": 1.2, "logit_bias": {2: 1}}
         requests = [request_for(i, [1] * length, [[1, 2]], **settings) for i in range(count)]

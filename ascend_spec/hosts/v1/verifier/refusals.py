@@ -55,6 +55,8 @@ def _request_causes(params: SamplingParams, vocab: int) -> Iterator[tuple[str, s
         abs(bias) <= float(_FLOAT32.max) or bias < 0 for bias in (params.logit_bias or {}).values()
     ):
         yield "logit_bias", "must hold no NaN and no positive infinity"
+    if params.seed is not None and not -(2**63) <= params.seed <= 2**64 - params.n:
+        yield "seed", f"must fit in 64 bits, got {params.seed}"
     # vLLM holds these to the tokenizer, which may be absent, or larger than the model.
     if outside := [token for token in params.allowed_token_ids or () if not 0 <= token < vocab]:
         yield "allowed_token_ids", f"holds {outside[0]}, but the model has {vocab} tokens"

@@ -30,9 +30,9 @@ def apply_to_client(engine: EngineClient) -> None:
     inputs.speculative_config = None  # it reads this only to refuse min_p and logit_bias
 
     def validate(stock: Callable[..., None], params: object, tasks: object) -> None:
-        stock(params, tasks)
         if isinstance(params, SamplingParams):
             refusals.check_request(params, vocab)
+        stock(params, tasks)
 
     around(inputs, "_validate_params", validate)
 
