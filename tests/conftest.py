@@ -1,6 +1,7 @@
 """Run the tests with `ascend-spec emulate -- pytest`, or with plain `pytest` on an NPU."""
 
 import functools
+import json
 import os
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -14,17 +15,24 @@ os.environ["VLLM_NO_USAGE_STATS"] = "1"
 
 from ascend_spec.observe.against_reference import load_reference
 from ascend_spec.reference.tiny_models import build_pair
-from tests.harness import workloads
 from tests.harness.compare import assert_exact
-from tests.harness.engine import EMULATED, Engine, Request, Setup
+from tests.harness.engine import DRAFT_KEYS, EMULATED, Engine, Request, Setup
+
+IDLE_ENGINES = 4  # kept running by each pytest worker, for the next test that wants one
+
+
+def _engine_of(item):
+    group = item.get_closest_marker("xdist_group")
+    return group.args[0] if group else ""
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=_engine_of)  # stable, so that each engine's tests run together and in order
     for item in items:
-        if item.get_closest_marker("brief"):
-            workload = item.callspec.params.get("workload")
-            if workload and workload not in workloads.BRIEF:
+        if brief := item.get_closest_marker("brief"):
+            own_name = item.name.replace(brief.kwargs["engine"], "")
+            if not any(word in own_name for word in brief.args):
                 item.add_marker(pytest.mark.slow)
 
 
@@ -34,20 +42,18 @@ def pytest_runtest_setup(item):
 
 
 class Bench:
-    """A running engine, and the reference for its models."""
+    """A running engine, and the reference for its models. Leaving it gives it back to the pool."""
 
-    def __init__(self, setup, pair, reference):
-        self.setup, self.reference = setup, reference
+    def __init__(self, setup, pair, pool):
+        self.setup, self.reference = setup, _reference(setup.method, *pair)
         self.engine = Engine(setup, *pair)
-        self._pair, self._prefill_node = pair, None
+        self._pool, self._prefill_node = pool, None
 
     def generate(self, requests, **options):
         """Prompts that a decode node is to load go through a prefill node first."""
         if remote := [Request(request.prompt, 1) for request in requests if request.load]:
             own = {"role": "producer", "mode": "NONE", "forced_length": 0, "without_fix": ""}
-            self._prefill_node = self._prefill_node or Engine(
-                replace(self.setup, **own), *self._pair
-            )
+            self._prefill_node = self._prefill_node or self._pool.take(replace(self.setup, **own))
             self._prefill_node.generate(remote)
         return self.engine.generate(requests, **options)
 
@@ -69,26 +75,58 @@ class Bench:
         return self
 
     def __exit__(self, *error):
-        for engine in filter(None, (self.engine, self._prefill_node)):
-            engine.close()
+        if self._prefill_node:
+            self._pool.give_back(self._prefill_node)
+            self._prefill_node = None
+        self._pool.give_back(self)
+
+
+_reference = functools.cache(load_reference)
+
+
+class Pool:
+    """Starting an engine costs more than most tests do, so sound ones are used again."""
+
+    def __init__(self, tiny_pair):
+        self._tiny_pair, self._idle = tiny_pair, []
+
+    def take(self, setup):
+        for bench in self._idle:
+            if bench.setup == setup:
+                self._idle.remove(bench)
+                return bench
+        return Bench(setup, self._tiny_pair(setup), self)
+
+    def give_back(self, bench):
+        if bench.engine.has_failed or bench.setup.without_fix:
+            bench.engine.close()
+            return
+        self._idle.append(bench)
+        self.shrink_to(IDLE_ENGINES)
+
+    def shrink_to(self, count):
+        while len(self._idle) > count:
+            self._idle.pop(0).engine.close()
 
 
 @pytest.fixture(scope="session")
 def tiny_pair(tmp_path_factory):
     @functools.cache
-    def pair(*recipe):
-        return build_pair(tmp_path_factory.mktemp("pair"), *recipe)
+    def pair(draft_keys, *recipe):
+        target, draft = build_pair(tmp_path_factory.mktemp("pair"), *recipe)
+        if draft_keys:
+            path = draft / "config.json"
+            path.write_text(json.dumps(json.loads(path.read_text()) | DRAFT_KEYS[draft_keys]))
+        return target, draft
 
-    return lambda setup: pair(setup.method, setup.family, setup.kv_heads, setup.max_len)
+    return lambda s: pair(s.draft_keys, s.method, s.family, s.kv_heads, s.max_len)
 
 
 @pytest.fixture(scope="session")
 def open_bench(tiny_pair):
-    def start(setup):
-        pair = tiny_pair(setup)
-        return Bench(setup, pair, load_reference(setup.method, *pair))
-
-    return start
+    pool = Pool(tiny_pair)
+    yield pool.take
+    pool.shrink_to(0)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import importlib
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from torch import Tensor
@@ -10,6 +11,7 @@ from tqdm import tqdm
 from ascend_spec import families
 from ascend_spec.checkpoint.files import read_config
 from ascend_spec.checkpoint.formats import DraftConfig
+from ascend_spec.core.kv_layout import KVLayout
 from ascend_spec.observe.comparison import Side
 from ascend_spec.observe.hub import locate
 from ascend_spec.observe.runs import (
@@ -63,7 +65,11 @@ def reference_side(
         trace.outputs[request] = _leads(logits, output)
         rows = [r for r in ours.trace.rows if r.request == request and r.drafts and not r.rank]
         for row in (row for row in rows if row.known < len(tokens)):
-            trace.rows.append(theirs := _draft(reference, row, tokens[: row.known], states, limits))
+            theirs = _draft(reference, row, tokens[: row.known], states, limits)
+            if ours.trace.layout and limits.window is None:
+                expected = partial(_expected_inputs, row, ours.trace.layout)
+                theirs = replace(theirs, metadata=list(map(expected, range(len(theirs.drafts)))))
+            trace.rows.append(theirs)
             pairs = zip(theirs.drafts, tokens[row.known :], strict=False)
             accepted = [*(draft == token for draft, token in pairs), False].index(False)
             completion.steps.append((row.known, accepted))
@@ -71,10 +77,29 @@ def reference_side(
     return Side("reference", completions, trace, follows_ours=True)
 
 
+def _expected_inputs(row: DraftRow, layout: KVLayout, position: int) -> dict[str, object]:
+    """What a later position must read, by counting tokens.
+
+    A real draft can be so deaf to one key or one position that its logits stay within rounding.
+    """
+    if position == 0:
+        return {}
+    index = row.known + position - 2
+    stored = [
+        at for at in range(index + 1) if at // layout.interleave % layout.world == layout.rank
+    ]
+    slot = len(stored) - 1 if stored[-1] == index else -1
+    return {
+        "keys": len(stored),
+        "positions": [index],
+        "slots": [slot] + [-1] * (layout.pcp_size - 1),
+    }
+
+
 def _leads(logits: Tensor, chosen: list[int]) -> list[Choice]:
     """How far each row's best logit lies above that of the token that the engine chose."""
     margins = logits.max(-1).values - logits[range(len(chosen)), chosen]
-    scales = logits.square().mean(-1).sqrt()
+    scales = logits.std(-1)
     return [Choice(*each) for each in zip(margins.tolist(), scales.tolist(), strict=True)]
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from ascend_spec.observe.runs import Choice, Completion, DraftRow, Trace
 from ascend_spec.observe.tolerance import Tolerance
 
+_HOPELESS = 1e30  # JSON has no NaN
+
 
 @dataclass(frozen=True)
 class Side:
@@ -137,22 +139,18 @@ class Comparison:
 
     def _in_row(self, ours: DraftRow, theirs: DraftRow, found: Agreement) -> Iterator[Difference]:
         """Up to the first difference that the later positions would inherit."""
-        same_rows = (ours.computed, ours.scheduled) == (theirs.computed, theirs.scheduled)
         for position in range(len(theirs.logits) or 1):
             place = (ours.step, ours.request, position, ours.rank)
-            for name, other in (
-                theirs.metadata[position].items() if same_rows and theirs.metadata else ()
-            ):
-                if (value := ours.metadata[position][name]) != other:
-                    yield Difference(*place, *_narrowed(name, value, other))
-                    return
+            if misread := next(_misread(ours, theirs, position), None):
+                yield Difference(*place, *misread)
+                return
             if not theirs.logits:
                 return
             column, error = self._worst_logit(ours, theirs, position)
             found.logit_error = max(found.logit_error, error)
             if error > 1:
-                logits = (float(f"{row.logits[position][column]:.6g}") for row in (ours, theirs))
-                yield Difference(*place, "a draft logit", next(logits), next(logits))
+                own, other = (_printable(row.logits[position][column]) for row in (ours, theirs))
+                yield Difference(*place, "a draft logit", own, other)
                 return
             if (drafts := (ours.drafts[position], theirs.drafts[position]))[0] != drafts[1]:
                 choices = [
@@ -164,9 +162,27 @@ class Comparison:
 
     def _worst_logit(self, ours: DraftRow, theirs: DraftRow, position: int) -> tuple[int, float]:
         """Its column, and its error as a share of what is allowed. A NaN is the worst of all."""
-        errors = np.nan_to_num(np.abs(ours.logits[position] - theirs.logits[position]), nan=1e30)
-        allowed = self._tolerance.logit(theirs.choices[position].scale)
-        return int(errors.argmax()), float(np.nan_to_num(errors.max() / allowed, nan=1e30))
+        rows, scale = (
+            (ours.logits[position], theirs.logits[position]),
+            theirs.choices[position].scale,
+        )
+        errors = np.nan_to_num(
+            self._tolerance.errors(*rows, scale), nan=_HOPELESS, posinf=_HOPELESS
+        )
+        return int(errors.argmax()), float(errors.max())
+
+
+def _printable(logit: float) -> float | str:
+    return float(f"{logit:.6g}") if np.isfinite(logit) else str(logit)
+
+
+def _misread(
+    ours: DraftRow, theirs: DraftRow, position: int
+) -> Iterator[tuple[str, object, object]]:
+    if theirs.metadata and (ours.computed, ours.scheduled) == (theirs.computed, theirs.scheduled):
+        for name, other in theirs.metadata[position].items():
+            if (value := ours.metadata[position][name]) != other:
+                yield _narrowed(name, value, other)
 
 
 def _narrowed(name: str, ours: object, theirs: object) -> tuple[str, object, object]:

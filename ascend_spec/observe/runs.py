@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     import numpy as np
 
+    from ascend_spec.core.kv_layout import KVLayout
+
 Message = dict[str, str]
 Drafter = Literal["ours", "stock", "plain"]
 MOST_COLUMNS = 512
@@ -75,7 +77,7 @@ class Choice:
     """How clear the choice of a token was."""
 
     margin: float  # between its logit and that of its rival
-    scale: float  # the root mean square of the row's logits
+    scale: float  # the standard deviation of the row's logits
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ class Trace:
     rows: list[DraftRow] = field(default_factory=list)
     stray_slots: list[StraySlot] = field(default_factory=list)
     outputs: dict[int, list[Choice]] = field(default_factory=dict)  # by request, one a token
+    layout: "KVLayout | None" = None  # of the first rank, if the drafter is ours
 
 
 def sampled_columns(vocabulary: int) -> slice:

@@ -19,7 +19,7 @@ from ascend_spec.observe.runs import MOST_COLUMNS, sampled_columns
 def clarity(logits: Tensor) -> Tensor:
     """[rows, 2]: the fields of a `Choice` of each row's best token."""
     wide = logits.float()
-    top, scale = wide.topk(2).values, wide.square().mean(-1).sqrt()
+    top, scale = wide.topk(2).values, wide.std(-1)
     return torch.stack([top[:, 0] - top[:, 1], scale], dim=1)
 
 
@@ -50,6 +50,7 @@ class Taps:
         if not self._logits_only:
             read = {"seq_lens": b.seq_lens, "positions": b.positions, "slots": b.slots}
             read |= {"block_table": b.block_tables, "input_ids": b.positions}
+            read |= {"visible_keys": b.visible_keys, "exact_rows": b.exact_rows}
             self._tensors |= {name: torch.zeros_like(like) for name, like in read.items()}
             self._tensors["choices"] = b.states.new_zeros(*b.seq_lens.shape, 2, dtype=torch.float32)
 

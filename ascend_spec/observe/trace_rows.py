@@ -34,6 +34,7 @@ class RecordedStep:
             trace.outputs.setdefault(request_number(name), []).extend(Choice(*c) for c in outputs)
             trace.rows.append(self._row(index, gained[index], seen))
         if self.lengths:
+            trace.layout = self.lengths.sizes.layout
             trace.stray_slots += self._stray_slots(self.lengths, seen["slots"])
 
     def _row(self, index: int, gained: int, seen: _Seen) -> DraftRow:
@@ -64,14 +65,27 @@ class RecordedStep:
         keys = int(lengths.kv_lengths(position)[index])
         slots = seen["slots"][position, first * layout.pcp_size : (first + count) * layout.pcp_size]
         table = seen["block_table"][position, index, : -(-keys // layout.span)]
+        seen_keys = {"keys": self._keys(lengths, index, position, seen)} if position else {}
         return {
             "seq_lens": int(seen["seq_lens"][position, index]),
             "kv_length": keys,
+            **seen_keys,
             "positions": seen["positions"][position, first : first + count].tolist(),
             "slots": [self._own_slot(index, slot, layout.block_size) for slot in slots.tolist()],
             "block_table": [self._own_block(index, block) for block in table.tolist()],
             "input_ids": seen["input_ids"][position, first : first + count].tolist(),
         }
+
+    @staticmethod
+    def _keys(lengths: KeyLengths, index: int, position: int, seen: _Seen) -> int:
+        """How many of this rank's keys a later position's one query attends to."""
+        sizes, given = lengths.sizes, lengths.kv_lengths(position)[index]
+        if not lengths.are_bounds:
+            return int(sizes.layout.local_lengths(given))
+        if sizes.layout.world > 1:
+            return int(seen["visible_keys"][position, index])
+        last_copy = (index + 1) * sizes.verify_width - 1
+        return int(given - last_copy + seen["exact_rows"][position, index])
 
     def _own_block(self, index: int, block: int) -> int | str:
         """Two runs may hand out different blocks, so each is numbered within its request."""

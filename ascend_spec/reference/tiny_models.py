@@ -69,11 +69,12 @@ def _save_target(folder: Path, family: str, kv_heads: int, max_positions: int) -
     return model.lm_head.weight
 
 
-def _save_eagle3(folder: Path, target_head: Tensor, kv_heads: int) -> None:
+def _save_eagle3(folder: Path, target_head: Tensor, kv_heads: int, keen: bool) -> None:
     q, o = _random(HEADS * HEAD, 2 * WIDTH), _random(WIDTH, HEADS * HEAD, gain=3)
     k, v = _random(kv_heads * HEAD, 2 * WIDTH), _random(kv_heads * HEAD, 2 * WIDTH, gain=0.3)
     q[:HEAD] = k[:HEAD]
     v[:HEAD, :WIDTH] += torch.eye(WIDTH)
+    v[HEAD:] *= 12 if keen else 1
     o[:, :HEAD] = 4 * torch.eye(WIDTH)
     vocab = torch.randperm(VOCAB)[:DRAFT_VOCAB].sort().values
     layer = {f"self_attn.{x}_proj": w for x, w in zip("qkvo", (q, k, v, o), strict=True)}
@@ -90,6 +91,7 @@ def _save_eagle3(folder: Path, target_head: Tensor, kv_heads: int) -> None:
         num_hidden_layers=1,
         max_position_embeddings=128,  # shorter than the context, as in published drafts
         draft_vocab_size=DRAFT_VOCAB,
+        rope_parameters={"rope_type": "default", "rope_theta": 2.0 if keen else 10000.0},
         eagle_aux_hidden_state_layer_ids=[0, 1, 2],
         **_sizes(kv_heads),
     ).save_pretrained(folder)
@@ -134,9 +136,19 @@ def _add_mimo_mtp(folder: Path) -> None:
 
 
 def build_pair(
-    folder: Path, method: str, family: str, kv_heads: int, max_positions: int
+    folder: Path,
+    method: str,
+    family: str,
+    kv_heads: int,
+    max_positions: int,
+    keen: bool = False,
+    seed: int = 0,
 ) -> tuple[Path, Path]:
-    torch.manual_seed(0)
+    """A `keen` EAGLE3 draft leans on its context, and turns all of a head quickly with position.
+
+    A position that is off by one then shows in its logits even in bfloat16.
+    """
+    torch.manual_seed(seed)
     target, draft = folder / "target", folder / "draft"
     head = _save_target(target, family, kv_heads, max_positions)
     if method == "mtp":
@@ -145,5 +157,5 @@ def build_pair(
     if method == "eagle":
         _save_eagle(draft, kv_heads)
     else:
-        _save_eagle3(draft, head, kv_heads)
+        _save_eagle3(draft, head, kv_heads, keen)
     return target, draft

@@ -1,73 +1,43 @@
-"""Output equals transformers', and drafts equal the dense reference's, across the matrix."""
+"""What every row must show: exact text, exact drafts, graph equal to eager, addresses that stay
+put, and the counts of a step."""
 
 from itertools import combinations, product
 
+import numpy as np
 import pytest
 
+from ascend_spec import families
 from ascend_spec.reference.tiny_models import HEAD, HEADS, WIDTH
+from tests.contract.rows import CONTEXT_PARALLEL, DEFAULT_MODE, PAIRWISE, ROWS
 from tests.harness import workloads
+from tests.harness.compare import TOLERANCE
 from tests.harness.engine import TOKEN_BUDGET, Request, Setup, grouped
 
-WINDOWED = Setup(k=2, window=40, wait_for_lengths=True)
-ONE_KV_SHARD = [
-    Setup(),
-    Setup(mode="NONE", asynchronous=False),
-    Setup(k=2, mode="PIECEWISE", family="qwen3", window=100),
-    Setup(k=1, audit=True),
-    WINDOWED,
-    Setup(k=15),
-    Setup(k=5, method="eagle", mode="FULL_AND_PIECEWISE", asynchronous=False),
-    Setup(method="mtp", family="qwen2", kv_heads=1),
-    Setup(k=4, mode="FULL_AND_PIECEWISE", dtype="bfloat16"),
-    Setup(k=7, dtype="float16", asynchronous=False),
-    Setup(tp=2),
-]
-DCP = {"tp": 2, "dcp": 2, "kv_heads": 1}
-EAGER, SYNC, BY_BLOCK = {"mode": "NONE"}, {"asynchronous": False}, {"interleave": 128}
-CONTEXT_PARALLEL = [
-    Setup(pcp=2),
-    Setup(pcp=2, k=5, **BY_BLOCK, **EAGER, **SYNC, window=60),
-    Setup(pcp=3, k=1, **BY_BLOCK, **SYNC),
-    Setup(**DCP, **SYNC),
-]
-REST_OF_THE_PAIRS = [
-    Setup(pcp=4, k=5, **EAGER),
-    Setup(pcp=2, tp=2, **BY_BLOCK, window=60, audit=True),
-    Setup(pcp=2, k=1, **EAGER),
-    Setup(pcp=3, **EAGER),
-    Setup(pcp=3, k=5, **BY_BLOCK, wait_for_lengths=True),
-    Setup(pcp=4, **BY_BLOCK, **SYNC),
-    Setup(pcp=4, k=1),
-    Setup(pcp=2, tp=2, k=1, **EAGER, **SYNC),
-    Setup(pcp=2, tp=2, k=5, **SYNC),
-    Setup(**DCP, k=5, **BY_BLOCK),
-    Setup(**DCP, k=1, **BY_BLOCK, **EAGER),
-]
+
+def on_rows(applies=lambda setup: True):
+    rows = [grouped(setup, in_ci=names) for setup, names in ROWS.items() if applies(setup)]
+    return pytest.mark.parametrize("setup", rows)
 
 
-def engine(setup):
-    """`make test` gives every workload to the engines that differ the most, and a few to others."""
-    in_full = setup in CONTEXT_PARALLEL[:2] or setup in (*ONE_KV_SHARD[:2], WINDOWED)
-    marks = [pytest.mark.brief] * (not in_full) + [pytest.mark.slow] * (setup in REST_OF_THE_PAIRS)
-    return grouped(setup, *marks)
-
-
-ENGINES = [engine(setup) for setup in CONTEXT_PARALLEL + ONE_KV_SHARD + REST_OF_THE_PAIRS]
+@pytest.fixture
+def bench(setup, open_bench):
+    """Every test also shows that no address which a graph reads has moved."""
+    with open_bench(setup) as bench:
+        bench.engine.call("note_addresses")
+        yield bench
+        if not bench.engine.has_failed:
+            bench.engine.call("check_addresses")
 
 
 def test_context_parallelism_is_covered_pairwise():
-    rows = [
-        ((s.pcp, s.tp, s.dcp), s.interleave, s.mode, s.asynchronous, s.k)
-        for s in CONTEXT_PARALLEL + REST_OF_THE_PAIRS
-    ]
+    setups = [s for s in [*CONTEXT_PARALLEL, *PAIRWISE] if s.mode != DEFAULT_MODE["mode"]]
+    rows = [((s.pcp, s.tp, s.dcp), s.interleave, s.mode, s.asynchronous, s.k) for s in setups]
     for one, other in combinations(zip(*rows, strict=True), 2):
         assert set(zip(one, other, strict=True)) == set(product(one, other))
 
 
-@pytest.fixture(scope="module", params=ENGINES)
-def bench(request, open_bench):
-    with open_bench(request.param) as bench:
-        yield bench
+def test_every_method_has_a_row_in_ci():
+    assert {setup.method for setup, names in ROWS.items() if names} == set(families.methods())
 
 
 def assert_provoked(workload, run, setup):
@@ -100,6 +70,7 @@ def assert_provoked(workload, run, setup):
         assert any(len(set(step["scheduled"])) > 1 and any(step["offered"]) for step in steps)
 
 
+@on_rows()
 @pytest.mark.parametrize("workload", workloads.ALL, ids=lambda workload: workload.__name__)
 def test_drafts_are_exact(bench, workload):
     setup = bench.setup
@@ -114,41 +85,62 @@ def test_drafts_are_exact(bench, workload):
         assert step["agreements"] == [True]  # data-parallel ranks agree once a step
 
 
+@on_rows(lambda setup: setup.replays_drafts and setup.dtype == "float32")
+def test_the_graph_gives_what_eager_steps_do(bench):
+    requests = [Request(workloads.prompt(5 + i, i), 8 - i, arrives_at=i) for i in range(3)]
+    graph = bench.engine.generate(requests)
+    with bench.sabotaged("no_draft_graphs"):
+        eager = bench.engine.generate(requests)
+    assert any(step["replayed"] for step in graph.steps)
+    assert not any(step["replayed"] for step in eager.steps)
+    for one, other in zip(graph.steps, eager.steps, strict=True):
+        np.testing.assert_array_equal(one["drafts"], other["drafts"])
+        np.testing.assert_allclose(one["logits"], other["logits"], atol=TOLERANCE["float32"])
+
+
+COPY = "aten::copy_"
+EAGER_OPS = {
+    "the plan's upload": COPY,
+    "the sampler's tokens": "ascend_spec::accept_tokens",
+    "the runner's copy of the counts": COPY,
+    "joining the target's states": "aten::cat",
+    "staging them": COPY,
+    "publishing the drafts": COPY,
+}
+
+
+@on_rows(lambda setup: setup.replays_drafts)
 def test_a_replayed_step_costs_the_host_little(bench):
-    """The counts of docs/performance.md."""
-    setup = bench.setup
-    if not setup.replays_drafts:
-        pytest.skip("no step replays a draft graph")
-    run = bench.engine.generate(workloads.changing_batch(setup), count_ops=True)
+    setup, expected = bench.setup, dict(EAGER_OPS)
+    if not setup.asynchronous:
+        del expected["the runner's copy of the counts"]
+    if setup.method != "eagle3":
+        del expected["joining the target's states"]
+    requests = [Request(workloads.prompt(5), 2 + (setup.k + 1) * count) for count in (1, 2, 3)]
+    run = bench.engine.generate(requests, count_ops=True)
     replayed = [step for step in run.steps if step["replayed"]]
     assert len({len(step["requests"]) for step in replayed}) >= 3
-    ops = 4 + setup.asynchronous + (setup.method == "eagle3")
     layers = 2 if setup.method == "eagle" else 1
     for step in replayed:
         cost = step["cost"]
-        assert len(cost.ops) == ops <= 8, cost.ops
-        assert "ascend_spec::accept_tokens" in cost.ops
-        assert "ascend_spec::fill_metadata" not in cost.ops  # it is in the graph
-        assert cost.allocations == (setup.method == "eagle3")  # the runner joins three states
+        assert cost.ops == list(expected.values())
+        assert cost.allocations == 1 + ("aten::cat" in cost.ops)  # CANN's launch stub makes one
         assert (cost.uploads, cost.attention_updates) == (1, setup.k * layers)
         assert cost.waits == setup.wait_for_lengths
         assert not step["draft_collectives"]
 
 
+@on_rows(lambda setup: setup.pcp == 1)  # the host refuses PCP with data parallelism
 def test_an_idle_data_parallel_step_agrees_once_and_writes_no_kv(bench):
-    if bench.setup.pcp > 1:
-        pytest.skip("the host refuses PCP with data parallelism")
-    bench.engine.generate(workloads.steady(bench.setup))
+    bench.engine.generate([Request(workloads.prompt(length), 6) for length in (9, 40, 60)])
     before = bench.engine.call("kv_digest")
     assert bench.engine.call("idle_step") == 1
     assert bench.engine.call("kv_digest") == before
 
 
+@on_rows(lambda setup: setup.pcp > 1 and setup.tp == 1 and setup.method == "eagle3")
 def test_the_drafter_gathers_no_states_but_the_rows_sampled_after_a_prefill(bench):
-    setup = bench.setup
-    if setup.pcp == 1 or setup.tp > 1:
-        pytest.skip("for PCP alone")
-    requests = workloads.steady(setup)
+    requests = [Request(workloads.prompt(length), 6) for length in (9, 40, 60)]
     prefill, *decodes = bench.engine.generate(requests).steps
     of_states = [shape for _, shape in prefill["draft_collectives"] if shape[-1] == WIDTH]
     assert of_states == [(len(requests), 2, WIDTH)]
@@ -158,10 +150,9 @@ def test_the_drafter_gathers_no_states_but_the_rows_sampled_after_a_prefill(benc
 
 
 @pytest.mark.emulated
+@on_rows(lambda setup: setup == Setup(pcp=2))
 @pytest.mark.parametrize(("name", "position"), [("sample_sources", 0), ("visible_keys", 1)])
 def test_poisoning_a_buffer_of_context_parallelism(bench, name, position):
-    if bench.setup != Setup(pcp=2):
-        pytest.skip("one engine is enough")
     with (
         bench.sabotaged("poison_when_eager", name),
         pytest.raises(AssertionError, match=f"step 0: draft logits differ .* position {position}"),

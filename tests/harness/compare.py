@@ -20,8 +20,8 @@ class TinyTolerance:
 
     dtype: str
 
-    def logit(self, scale):
-        return TOLERANCE[self.dtype] * max(1, scale)
+    def errors(self, ours, theirs, scale):
+        return np.abs(ours - theirs) / (TOLERANCE[self.dtype] * max(1, scale))
 
     def margin(self, scale):
         return 0 if self.dtype == "float32" else TOLERANCE[self.dtype]
@@ -82,7 +82,7 @@ def _assert_no_fault(run, rows, reference, limits, dtype):
     for fault in sorted(found.faults, key=lambda fault: fault.position is not None):
         where = f"request {fault.request}, step {fault.step}"
         assert fault.field != "a draft logit", (
-            f"{where}: draft logits differ by {fault.ours - fault.theirs} "
+            f"{where}: draft logits differ ({fault.ours}, {fault.theirs}) "
             f"at position {fault.position}"
         )
         raise AssertionError(f"{where}: {fault.field} is not the reference's")

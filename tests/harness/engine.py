@@ -17,6 +17,21 @@ TOKEN_BUDGET = 128
 MAX_STEPS_A_REQUEST = 400
 WITHOUT_FIX = "ASCEND_SPEC_TEST_WITHOUT_FIX"
 
+# Changes to the tiny draft's config.json, as published drafts have them.
+DRAFT_KEYS = {
+    "yarn_and_an_unused_window": {
+        "sliding_window": 16,
+        "use_sliding_window": False,
+        "rope_parameters": {
+            "rope_type": "yarn",
+            "rope_theta": 10000.0,
+            "factor": 4.0,
+            "original_max_position_embeddings": 128,
+        },
+    },
+    "linear": {"rope_parameters": {"rope_type": "linear", "rope_theta": 10000.0, "factor": 3.0}},
+}
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -27,6 +42,7 @@ class Setup:
     dtype: str = "float32" if EMULATED else "bfloat16"  # the NPU's attention has no float32
     family: str = "llama"
     kv_heads: int = 2
+    draft_keys: str = ""
     tp: int = 1
     pcp: int = 1
     dcp: int = 1
@@ -109,9 +125,15 @@ class Setup:
         }
 
 
-def grouped(setup, *marks):
-    """As a fixture's parameter: all tests of one engine go to one pytest worker."""
-    return pytest.param(setup, id=str(setup), marks=[pytest.mark.xdist_group(str(setup)), *marks])
+def grouped(setup, *marks, in_ci=None):
+    """As a fixture's parameter: all tests of one engine go to one pytest worker.
+
+    `in_ci` has words of the names of its tests that `make test` runs. The others are slow.
+    """
+    marks = [pytest.mark.xdist_group(str(setup)), *marks]
+    if in_ci is not None:
+        marks.append(pytest.mark.brief(*in_ci.split(), engine=str(setup)))
+    return pytest.param(setup, id=str(setup), marks=marks)
 
 
 @dataclass
@@ -230,6 +252,8 @@ def run_in_child(function, *args):
 
 
 class Engine(EngineProcess):
+    has_failed = False
+
     def __init__(self, setup, target, draft):
         super().__init__(_new_log())
         try:
@@ -239,7 +263,12 @@ class Engine(EngineProcess):
             self.close()
             raise
 
-    submit = EngineProcess.call
+    def submit(self, function, *args):
+        try:
+            return super().call(function, *args)
+        except BaseException:
+            self.has_failed = True
+            raise
 
     @property
     def log(self):

@@ -14,6 +14,7 @@ import torch_npu
 from torch.utils._pytree import tree_leaves
 
 from ascend_spec.observe.taps import Taps
+from ascend_spec_graph.audit import AddressAudit
 from ascend_spec_graph.cost import counting_cost, recording_collectives
 from tests.harness import sabotage
 from tests.harness.engine import EMULATED, WITHOUT_FIX
@@ -108,6 +109,16 @@ class Probe(sabotage.Saboteur):
     def _replays(self):
         stats = getattr(self, "ascend_spec_stats", None)  # the stock drafter has none
         return stats()["graph_replays"] if stats else 0
+
+    def _read_by_graphs(self):
+        proposer = self.model_runner.drafter
+        return {"buffers": proposer.core.buffers, "host": proposer._read_by_graphs()}
+
+    def note_addresses(self):
+        self.addresses = AddressAudit(self._read_by_graphs())
+
+    def check_addresses(self):
+        self.addresses.check(self._read_by_graphs())
 
     def drafter_class(self):
         return type(self.model_runner.drafter).__name__

@@ -95,6 +95,11 @@ def poison_when_eager(drafter, name):
     return patch.object(core, "fill_metadata", fill_then_spoil)
 
 
+@_fault(after_capture=True)
+def no_draft_graphs(drafter):
+    return patch.object(drafter.core, "graphs", {})
+
+
 def _script_of(scripts, name):
     return scripts[int(name.split("-")[0])]
 
@@ -170,6 +175,28 @@ def stale_padding(drafter, position):
         slots.masked_fill_(slots < 0, 5)
 
     return _after_fill_in_graphs(drafter, spoil)
+
+
+@_fault(after_capture=False)
+def slip(drafter, what):
+    """The smallest fault of each classic kind, at position 1 of the graphs alone."""
+
+    def spoil(buffers, shape):
+        if what == "stale table":  # as it was when the batch had another order
+            table = buffers.block_tables[1, : shape.reqs]
+            table.copy_(table.roll(1, 0))
+        elif what == "length":  # the copy of the query that has seen one key fewer
+            buffers.exact_rows[1].sub_(1).clamp_(min=0)
+        elif what == "slot":
+            slots = buffers.slots[1, : shape.reqs]
+            slots.add_((slots >= 0).int())
+        else:
+            buffers.positions[1, : shape.reqs].add_(1)
+
+    return _after_fill_in_graphs(drafter, spoil)
+
+
+SLIPS = ("stale table", "length", "slot", "position")
 
 
 class Saboteur:

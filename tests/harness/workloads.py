@@ -131,4 +131,3 @@ ALL = [
     json_schema,
     prompt_logprobs,
 ]
-BRIEF = [steady, short_prompts, decode_shaped_chunk, full_batches]

@@ -7,19 +7,20 @@ import pytest
 import torch
 
 from ascend_spec_graph.audit import AddressAudit, AddressChanged
+from tests.contract.rows import AUDITED
 from tests.harness import workloads
 from tests.harness.compare import assert_exact, assert_output_is_the_targets
-from tests.harness.engine import Request, Setup
+from tests.harness.engine import Request, Setup, grouped
 
-pytestmark = [pytest.mark.emulated, pytest.mark.xdist_group(__name__)]
+pytestmark = pytest.mark.emulated
 
 DecodeMetadata = make_dataclass("DecodeMetadata", ["decode", "lengths"])
-REQUESTS = [Request(workloads.prompt(length), 8) for length in (30, 50)]
+REQUESTS = [Request(workloads.prompt(length), 6) for length in (30, 50)]
 
 
-@pytest.fixture(scope="module")
-def bench(open_bench):
-    with open_bench(Setup()) as bench:
+@pytest.fixture(params=[grouped(Setup())])
+def bench(request, open_bench):
+    with open_bench(request.param) as bench:
         yield bench
 
 
@@ -82,7 +83,7 @@ def test_idle_steps_between_real_ones_change_nothing(bench):
     bench.run_exactly(workloads.steady(bench.setup), between_steps="idle_step")
 
 
-def test_graph_equals_eager(bench, open_bench):
+def test_an_engine_with_graphs_equals_one_with_none(bench, open_bench):
     requests = workloads.changing_batch(bench.setup)
     graph = bench.engine.generate(requests)
     with open_bench(Setup(mode="NONE")) as other:
@@ -104,8 +105,9 @@ def test_the_device_sees_one_draft_replay_a_step(bench):
     assert after["task_updates"] - before["task_updates"] == (target_layers + positions) * steps
 
 
+@pytest.mark.xdist_group(str(AUDITED))
 def test_the_audit_names_a_buffer_rebound_after_capture(open_bench):
-    with open_bench(Setup(audit=True)) as audited:
+    with open_bench(AUDITED) as audited:
         audited.run_exactly(REQUESTS)
         audited.engine.call("sabotage", "rebind", "seq_lens")
         with pytest.raises(RuntimeError, match=r"the graph reads buffers\.seq_lens at 0x"):
@@ -125,7 +127,6 @@ def test_the_audit_sees_into_nested_metadata():
 
 
 def test_a_buffer_freed_after_capture_stops_the_step(bench):
-    """Last in this file: the engine does not survive it."""
     bench.engine.call("sabotage", "rebind_and_free", "sample_rows")
     with pytest.raises(RuntimeError, match="fill_metadata uses device memory that has been freed"):
         bench.engine.generate(REQUESTS)

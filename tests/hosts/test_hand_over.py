@@ -9,12 +9,15 @@ from tests.harness.hand_over import assert_no_phantom_drafts, first_rows, handed
 pytestmark = pytest.mark.emulated
 
 DECODE_NODES = [
-    Setup(role="consumer"),
-    Setup(role="consumer", pcp=2, interleave=128, asynchronous=False),
+    grouped(Setup(role="consumer")),
+    grouped(
+        Setup(role="consumer", pcp=2, interleave=128, asynchronous=False),
+        in_ci="replays_the_graph[-async whole_blocks tails_beside",
+    ),
 ]
 
 
-@pytest.fixture(scope="module", params=map(grouped, DECODE_NODES))
+@pytest.fixture(params=DECODE_NODES)
 def bench(request, open_bench):
     with open_bench(request.param) as bench:
         yield bench

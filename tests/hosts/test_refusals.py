@@ -95,6 +95,10 @@ def test_off_is_the_default(config):
     ("config", "message"),
     [
         ({"ascend_spec": True}, "must be an object"),
+        *[
+            ({"ascend_spec": {"enabled": True, "draft_window": size}}, "from 1 to 2147483647")
+            for size in (0, -1, 2**31, 10**30, 1.5, True, "64")
+        ],
         ({"ascend_spec": {"enabled": "false"}}, "must be true or false, not 'false'"),
         ({"ascend-spec": {"enabled": True}}, "has the key 'ascend-spec'"),
         ({"ascend_spec.enabled": True}, "has the key 'ascend_spec.enabled'"),

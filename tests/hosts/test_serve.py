@@ -8,6 +8,7 @@ import pytest
 
 from ascend_spec.reference.eagle3 import DenseEagle3
 from demo.server import DRAFT, POSITIONS, PROMPTS, TARGET, serve
+from tests.harness.engine import Setup
 
 MAX_TOKENS = 64
 
@@ -70,17 +71,29 @@ def test_the_demo_pair(tmp_path, acceptance_gate, count):
         assert gated["graph_replays"] > 0
 
 
+PCP = ["--dtype", "float32", "--prefill-context-parallel-size", "2"]
+
+
+@pytest.mark.slow
 @pytest.mark.emulated
-def test_the_demo_pair_under_pcp_and_the_death_of_a_worker(tmp_path):
-    flags = ["--dtype", "float32", "--prefill-context-parallel-size", "2"]
-    with serve(tmp_path / "log", flags) as server:
+def test_the_demo_pair_under_pcp(tmp_path):
+    with serve(tmp_path / "log", PCP) as server:
         assert_equals_reference(server, PROMPTS[:2])
 
+
+@pytest.mark.emulated
+def test_the_death_of_a_worker_ends_the_server_with_an_error(tiny_pair, tmp_path):
+    target, draft = tiny_pair(Setup(pcp=2))
+    with serve(tmp_path / "log", [*PCP, "--enforce-eager"], str(target), draft) as server:
         children = psutil.Process(server.process.pid).children(recursive=True)
         workers = [child for child in children if "Worker" in child.name()]
         assert len(workers) == 2
         stream = server.client.completions.create(
-            model=TARGET, prompt="One", max_tokens=400, stream=True, extra_body={"ignore_eos": True}
+            model=str(target),
+            prompt="One",
+            max_tokens=400,
+            stream=True,
+            extra_body={"ignore_eos": True},
         )
         next(stream)
         workers[1].kill()

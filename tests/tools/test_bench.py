@@ -1,10 +1,10 @@
 """`ascend-spec bench`. Its counts are the same in every run, and so are held here."""
 
-from argparse import Namespace
 from collections import defaultdict
 
 import pytest
 
+from ascend_spec.emulator.launcher import DEFAULT_MEMORY_GIB
 from ascend_spec.observe.runs import Completion
 from ascend_spec.tools.bench import command as bench
 from ascend_spec.tools.bench.results import Case, Results, Sample
@@ -28,7 +28,7 @@ def test_the_counts_of_a_decode_step_beside_the_stock_drafters(tool, pair, tmp_p
         batch, ours, stock = case["batch"], case["ours"], case["stock"]
         assert ours["step"] == {
             "eager_ops": 6,
-            "allocations": 1,  # the runner's, as it joins the target's three states
+            "allocations": 2,  # the join of the target's states, and CANN's launch stub
             "uploads": 1,
             "waits": 0,
             "attention_updates": 3,
@@ -56,9 +56,15 @@ def test_a_crash_of_the_host_without_the_plugin_is_a_result(tmp_path):
     assert "K=1 B=1 PCP=2" in results.plot()
 
 
+def memory_shares(device, pcp):
+    """Of a card, for each of the three engines that run side by side."""
+    flags = ["bench", "--model", "target", "--draft", "draft", "--device", device]
+    args = build_parser().parse_args(flags)
+    launches = [bench._launch(args, 3, pcp, drafter) for drafter in ("plain", "stock", "ours")]
+    return [launch.defaults["gpu_memory_utilization"] for launch in launches]
+
+
 @pytest.mark.parametrize("pcp", [1, 2, 3])
-def test_more_emulated_ranks_take_no_more_of_the_hosts_memory(pcp):
-    flags = ["bench", "--model", "target", "--draft", "draft", "--device", "emulated"]
-    args = build_parser().parse_args(flags, Namespace(flags=()))
-    share = bench._launch(args, 3, pcp, "ours").defaults["gpu_memory_utilization"]
-    assert share * pcp == pytest.approx(0.9)
+def test_the_three_engines_fit_on_a_card_and_their_emulated_ranks_in_12_gib(pcp):
+    assert 0.5 < sum(memory_shares("npu", pcp)) < 1
+    assert 6 < pcp * sum(memory_shares("emulated", pcp)) * DEFAULT_MEMORY_GIB < 12

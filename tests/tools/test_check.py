@@ -1,10 +1,13 @@
 """Each trap of a draft checkpoint is caught in each format, and a sound pair passes quietly."""
 
 import os
+import re
 import shutil
+from contextlib import nullcontext
 
 import pytest
 import torch
+from transformers import AutoConfig
 
 from tests.harness.engine import Setup, run_in_child
 from tests.hosts.test_refusals import create_config
@@ -147,3 +150,47 @@ def test_a_fatal_trap_stops_the_launch(pair, tmp_path, method, tensors, message)
     draft = save(tmp_path / "draft", config, changed(weights, tensors))
     with pytest.raises(RuntimeError, match=f"(?s)UnsupportedSetup: .*{message}"):
         run_in_child(create_config, Setup(method=method).arguments(pair[0], draft))
+
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+SHORT_YARN = {"rope_parameters": YARN | {"factor": 2.0}, "max_position_embeddings": 4096}
+
+
+@pytest.mark.parametrize(
+    ("method", "keys", "message"),
+    [
+        ("eagle3", {"sliding_window": 64, "use_sliding_window": False}, None),
+        ("eagle3", {"rope_parameters": YARN}, None),
+        ("eagle3", {"sliding_window": 64}, "a draft with sliding-window attention"),
+        ("eagle3", {"kv_lora_rank": 512}, "a draft with MLA"),
+        ("eagle3", SHORT_YARN, "The rotary table has 256 positions"),
+        ("eagle", {"architectures": ["LlamaForCausalLM"]}, "This is an EAGLE3 draft"),
+    ],
+)
+def test_check_gives_the_launchs_verdict(check, pair, tmp_path, method, keys, message):
+    config, weights = load(pair[1])
+    code, text = check(config | keys, weights, "--method", method, context=Setup().max_len)
+    launch = Setup(method=method).arguments(pair[0], tmp_path / "draft")
+    assert code == (1 if message else 0)
+    if message:
+        assert message in text
+    with pytest.raises(RuntimeError, match=message) if message else nullcontext():
+        run_in_child(create_config, launch)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "kind"),
+    [("qwen3_next", "linear-attention"), ("qwen3_vl", "multimodal"), ("glm_moe_dsa", "sparse")],
+)
+def test_a_target_that_the_launch_refuses_is_refused(check, pair, tmp_path, model_type, kind):
+    AutoConfig.for_model(model_type).save_pretrained(tmp_path / "target")
+    code, text = check(*load(pair[1]), target=tmp_path / "target")
+    assert code == 1
+    assert re.search(f"does not support .*{kind}", text)
+
+
+def test_an_mtp_layer_is_checked_too(tool, tiny_pair):
+    target, _ = tiny_pair(Setup(method="mtp", family="qwen2", kv_heads=1))
+    assert tool("check", "--model", target, "--draft", target, "--method", "mtp")[0] == 0
+    code, text = tool("check", "--model", target, "--draft", target)
+    assert (code, 'use "method": "mtp"' in text) == (1, True)

@@ -7,7 +7,7 @@ import pytest
 from ascend_spec.observe.runs import CouldNotRun
 from ascend_spec.tools.accept.baseline import Work
 from ascend_spec.tools.prompts import load as prompts
-from ascend_spec.tools.prompts import load_prompts
+from ascend_spec.tools.prompts.load import load_prompts
 
 TEXTS = ["[1] Name a <b>bird</b>.", "写一首诗\u2028🙂", "مرحبا"]
 SHAPES = {

@@ -6,7 +6,7 @@ from typing import Any
 
 from ascend_spec.observe.comparison import Agreement, Comparison, Side
 from ascend_spec.observe.engine import EngineProcess
-from ascend_spec.observe.runs import CouldNotRun, Launch, Prepared, Trace, accepted_by_position
+from ascend_spec.observe.runs import CouldNotRun, Launch, Prepared, accepted_by_position
 from ascend_spec.observe.tolerance import Tolerance
 from ascend_spec.tools import engines
 from ascend_spec.tools.compare.report import render_report
@@ -28,7 +28,7 @@ def record(engine: EngineProcess, name: str, prompts: list[list[int]], max_token
     ranks = engine.call("ask_workers", "stop_tracing")
     rows = [row for rank in ranks for row in rank.rows]
     stray = [slot for rank in ranks for slot in rank.stray_slots]
-    return Side(name, completions, Trace(rows, stray, ranks[0].outputs))
+    return Side(name, completions, replace(ranks[0], rows=rows, stray_slots=stray))
 
 
 def _run_side(
@@ -102,7 +102,7 @@ def run(args: Namespace) -> Outcome:
     prepared = engines.prepare(launch, prompts, args.max_tokens)
     ours, theirs, replays = _run_both(args, launch, prepared)
 
-    tolerance = Tolerance.of(prepared.dtype, prepared.target_layers + args.k)
+    tolerance = Tolerance(prepared.dtype, prepared.target_layers + args.k)
     found = Comparison(prepared.prompts, ours, theirs, tolerance).agreement()
     never_replayed = prepared.wants_graphs and not replays
     findings = _findings(found, theirs.name, len(prompts), never_replayed)

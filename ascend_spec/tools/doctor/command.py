@@ -57,11 +57,14 @@ def _commands(scratch: Path) -> Iterator[tuple[str, str, list[str]]]:
 
     for name, check in assumptions.ASSUMPTIONS.items():
         yield name, check.__doc__ or "", ["-m", assumptions.__name__, name]
-    target, draft = build_pair(scratch, "eagle3", "llama", kv_heads=2, max_positions=512)
+    target, draft = build_pair(scratch, "eagle3", "llama", kv_heads=2, max_positions=512, keen=True)
     compare = ["-m", "ascend_spec", "compare", "--model", str(target), "--draft", str(draft)]
     compare += ["--against", "reference", "--dtype", "bfloat16", "--max-num-seqs", "4"]
     compare += ["--gpu-memory-utilization", "0.2", "--limit", "4"]
-    yield "engine", "With this torch, sampler and compiler, graph drafts are exact.", compare
+    yield "engine", "With this torch and sampler, graph drafts are exact.", compare
+    # The host switches npugraph_ex off in its default graph mode.
+    decode_only = ["--compilation-config.cudagraph_mode", "FULL_DECODE_ONLY"]
+    yield "engine_compiled", "So they are where npugraph_ex compiles them.", compare + decode_only
     if torch.get_device_module("npu").device_count() > 1:
         pcp = ["--prefill-context-parallel-size", "2"]
         yield "engine_pcp", "So they are on two cards, with PCP.", compare + pcp
