@@ -16,8 +16,12 @@ from tests.harness.engine import Setup
 
 pytestmark = pytest.mark.emulated  # on an NPU, a bad index can take the card down
 
-FIXES = [path.stem for path in fixes.FILES]
-FIXES.remove("exit_code")  # it needs a server
+FIXES = [  # test_server_fixes.py has the others, and exit_code needs a server
+    path.stem
+    for path in fixes.FILES
+    if path.parent.name not in ("launch", "server")
+    and path.stem not in ("paused_steps", "stale_prompt_logprobs")
+]
 PCP = Setup(pcp=2, mode="NONE", asynchronous=False)
 WRONG_TEXT = "output token .* is not the reference's"
 

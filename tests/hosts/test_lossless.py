@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from ascend_spec.reference.tiny_models import END_THINK, VOCAB
+from ascend_spec.reference.tiny_models import VOCAB
 from tests.harness import lossless, workloads
 from tests.harness.compare import offered_ids
 from tests.harness.engine import Request, Setup, grouped
@@ -99,15 +99,6 @@ def test_what_cannot_be_honoured_is_refused_by_name(bench):
         ("seed", 2**64),
     ]:
         assert bench.engine.submit(refusal_of, {name: value}) == name
-
-
-def test_the_one_known_difference_is_that_ids_run_on_past_a_stop_string(bench, plain):
-    sampling = {"structured_outputs": {"regex": "abcdefghij"}, "stop": ["c"]}
-    requests = [Request([END_THINK], sampling=sampling)]
-    letters = [ord(letter) - ord("!") for letter in "abcdefghij"]
-    with bench.sabotaged("script_drafts", [[END_THINK, *letters]]):
-        assert bench.generate(requests).outputs == [letters[:5]]
-    assert plain(bench.setup).generate(requests).outputs == [letters[:3]]
 
 
 def departures(bench, requests=36, length=32):

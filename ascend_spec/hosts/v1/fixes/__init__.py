@@ -1,31 +1,33 @@
 """Corrections to faults of vLLM and vllm-ascend 0.23.0 themselves, one a file.
 
-A fix is any module in a subfolder. It has `WRITTEN_FOR` (see hosts/common/wrapping.py), and any of
+A fix is a module in a subfolder whose name has no leading underscore. It has `WRITTEN_FOR` (see
+hosts/common/wrapping.py), and any of these, which are called in this order:
 
-    apply_to_front_end(vllm_config)  in each API server, or an offline LLM's process, before the
-                                     engine starts. It may change the config, or refuse it
-    apply_to_client(engine)          in that process, to the AsyncLLM or LLMEngine once it is built
+    choose_defaults(config, given)  once vLLM has filled in a config. `given` is its compilation
+                                    config as the user wrote it
+    apply_to_front_end(config)      in each API server, or an offline LLM's process, before the
+                                    engine starts. It may refuse the launch
+    apply_to_runner(runner)         once the KV cache exists, before any graph is captured. If only
+                                    some runners need it, `is_needed(runner)` says which
     apply_to_scheduler(scheduler)
-    apply_to_runner(runner)          once the KV cache exists, before any graph is captured
-    is_needed(runner)                if only some runners need it
+    apply_to_client(engine)         in the front end, to the AsyncLLM or LLMEngine
 
-Each changes one engine's own objects, so an engine with the plugin off is left as it is. They apply
-in the order of their names, and none may depend on that.
+Each changes one engine's own objects, so an engine with the plugin off is left as it is. Fixes
+apply in the order of their names, and none may depend on that.
 
-A module with either of the first two is imported before the workers are forked and patched. So it
-must not import vllm-ascend's worker, start a thread or touch a device.
+A fix for the front end is imported before the workers are forked and patched. So it must not
+import vllm-ascend's worker, start a thread or touch a device.
 """
 
+import copy
 import functools
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-import wrapt
-
-from ascend_spec.config import Options
+from ascend_spec.hosts.common.switch import hook, is_on
 from ascend_spec.hosts.common.wrapping import fingerprint
 from ascend_spec.hosts.v1.host_types import Runner, Scheduler
 
@@ -42,50 +44,49 @@ def by_name() -> dict[str, ModuleType]:
     return {name: importlib.import_module(module) for name, module in _MODULES.items()}
 
 
-def _defining(hook: str) -> Iterator[ModuleType]:
+def _defining(function: str) -> list[ModuleType]:
     """Imports no other fix."""
-    for module in _MODULES.values():
-        if fingerprint(f"{module}:{hook}"):
-            yield importlib.import_module(module)
+    names = [module for module in _MODULES.values() if fingerprint(f"{module}:{function}")]
+    return [importlib.import_module(module) for module in names]
 
 
-def apply_to_front_end(vllm_config: "VllmConfig") -> None:
+def apply_to_front_end(config: "VllmConfig") -> None:
     """Each of several API servers makes its own config, and so gets here too."""
     for fix in _defining("apply_to_front_end"):
-        fix.apply_to_front_end(vllm_config)
-    _watch_for_clients()
-
-
-@functools.cache
-def _watch_for_clients() -> None:
-    def build(
-        init: Callable[..., None],
-        engine: "EngineClient",
-        args: tuple[object],
-        kwargs: dict[str, object],
-    ) -> None:
-        init(*args, **kwargs)
-        if Options.parse(engine.vllm_config.additional_config).enabled:
-            apply_to_client(engine)
-
-    wrapt.wrap_function_wrapper("vllm.v1.engine.async_llm", "AsyncLLM.__init__", build)
-    wrapt.wrap_function_wrapper("vllm.v1.engine.llm_engine", "LLMEngine.__init__", build)
-
-
-def apply_to_client(engine: "EngineClient") -> None:
-    for fix in _defining("apply_to_client"):
-        fix.apply_to_client(engine)
+        fix.apply_to_front_end(config)
 
 
 def apply_to_runner(runner: Runner) -> None:
-    for fix in by_name().values():
-        if hasattr(fix, "apply_to_runner") and (
-            not hasattr(fix, "is_needed") or fix.is_needed(runner)
-        ):
+    for fix in _defining("apply_to_runner"):
+        if not hasattr(fix, "is_needed") or fix.is_needed(runner):
             fix.apply_to_runner(runner)
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:
-    for fix in by_name().values():
-        if hasattr(fix, "apply_to_scheduler"):
-            fix.apply_to_scheduler(scheduler)
+    for fix in _defining("apply_to_scheduler"):
+        fix.apply_to_scheduler(scheduler)
+
+
+def _fill_in_config(
+    fill_in: Callable[..., None], config: "VllmConfig", args: tuple, kwargs: dict
+) -> None:
+    given = copy.copy(config.compilation_config)
+    fill_in(*args, **kwargs)
+    if is_on(config):
+        for fix in _defining("choose_defaults"):
+            fix.choose_defaults(config, given)
+
+
+def _build_client(
+    build: Callable[..., None], engine: "EngineClient", args: tuple, kwargs: dict
+) -> None:
+    build(*args, **kwargs)
+    if is_on(engine.vllm_config):
+        for fix in _defining("apply_to_client"):
+            fix.apply_to_client(engine)
+
+
+# A launch with the plugin on imports this package before it makes its config.
+hook("vllm.config.vllm", "VllmConfig.__post_init__", _fill_in_config)
+hook("vllm.v1.engine.async_llm", "AsyncLLM.__init__", _build_client)
+hook("vllm.v1.engine.llm_engine", "LLMEngine.__init__", _build_client)
