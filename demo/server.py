@@ -71,13 +71,13 @@ class Server:
 
 
 def serve_command(
-    port: int, target: str, draft: Path, flags: Sequence[str], plugin: bool
+    port: int, target: str, draft: Path, flags: Sequence[str], plugin: bool, positions: int
 ) -> list[str]:
-    speculation = {"method": "eagle3", "model": str(draft), "num_speculative_tokens": POSITIONS}
+    speculation = {"method": "eagle3", "model": str(draft), "num_speculative_tokens": positions}
     return [
         *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", target),
         *("--host", "127.0.0.1", "--port", str(port)),
-        *("--speculative-config", json.dumps(speculation)),
+        *(("--speculative-config", json.dumps(speculation)) if positions else ()),
         *("--additional-config", json.dumps({"ascend_spec": {"enabled": plugin}})),
         # Small, so that it starts quickly on a CPU.
         *("--max-model-len", "512", "--max-num-seqs", "8", "--max-num-batched-tokens", "256"),
@@ -95,11 +95,12 @@ def serve(
     draft: Path = DRAFT,
     plugin: bool = True,
     on_wait: Callable[[], object] = lambda: None,
+    positions: int = POSITIONS,  # 0 is no speculation
 ) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with log.open("wb") as output:
-        command = serve_command(port, target, draft, flags, plugin)
+        command = serve_command(port, target, draft, flags, plugin, positions)
         process = subprocess.Popen(
             command, stdout=output, stderr=output, env=os.environ | _ENVIRONMENT
         )
@@ -111,7 +112,7 @@ def serve(
                 tail = "\n".join(log.read_text(errors="replace").splitlines()[-40:])
                 raise RuntimeError(f"vllm serve did not start. The end of {log}:\n{tail}")
             on_wait()
-            time.sleep(1)
+            time.sleep(0.5)
         yield server
     finally:
         _stop(process)

@@ -1,0 +1,113 @@
+"""Through `vllm serve`, no request kills the engine, and none changes another's answer.
+
+Each request is first recorded alone, by a server with neither speculation nor the plugin. One
+that samples at random is recorded by the first server with the plugin, since its draws are ours.
+"""
+
+import random
+from collections import Counter
+
+import httpx
+import psutil
+import pytest
+
+from tests.differential.cases import COMPLETIONS, Case, draw_cases
+from tests.differential.launches import PLAIN, Launch, chatting_copy
+from tests.differential.traffic import DISTURBANCES, Crowd, ask_alone
+from tests.harness.engine import Setup
+
+pytestmark = [pytest.mark.emulated, pytest.mark.xdist_group("differential")]  # it needs float32
+
+ROUNDS = 4  # memory is read after each, and the first is for warming up
+DEVICE_GROWTH, HOST_GROWTH = 2**14, 2**26  # bytes
+LAST_REQUEST = Case(COMPLETIONS, {"prompt": [1], "max_tokens": 8, "temperature": 0})
+
+LONG_RUN, LONG_RUN_LAUNCHES = 20_000, 5
+
+
+@pytest.fixture(scope="module")
+def pair(tiny_pair, tmp_path_factory):
+    target, draft = tiny_pair(Setup())
+    return chatting_copy(target, tmp_path_factory.mktemp("chat") / "target"), draft
+
+
+class Records:
+    def __init__(self, count, pair, log):
+        self.cases, self._answers = draw_cases(count), {}
+        with PLAIN.serve(pair, log) as server:
+            self._record(server, is_random=False)
+
+    def _record(self, server, is_random):
+        for index, case in enumerate(self.cases):
+            if case.has_one_answer and case.is_random == is_random and index not in self._answers:
+                (answer,) = ask_alone(server, [case])
+                assert answer.status == 200, f"{answer} for {case}"
+                assert len(answer.choices()) == case.choices, f"{answer} for {case}"
+                self._answers[index] = answer
+
+    def shuffled(self, server, count, rng):
+        """Each comes equally often."""
+        self._record(server, is_random=True)
+        indices = [index % len(self.cases) for index in range(count)]
+        rng.shuffle(indices)
+        return [(self.cases[index], self._answers.get(index)) for index in indices]
+
+
+def memory(server):
+    """Bytes on the device, and bytes resident in the server's processes."""
+    ask_alone(server, [LAST_REQUEST])  # so that the same step's tensors are alive
+    call = {"method": "device_bytes"}
+    reply = httpx.post(f"{server.url}/collective_rpc", json=call, timeout=60, trust_env=False)
+    top = psutil.Process(server.process.pid)
+    resident = sum(process.memory_info().rss for process in (top, *top.children(recursive=True)))
+    return sum(map(int, reply.raise_for_status().json()["results"])), resident
+
+
+def run(launch, pair, records, count, log, gap):
+    """Sends `count` requests, with a disturbance for every `gap`. Returns what happened."""
+    rng, readings = random.Random(str(launch)), []
+    with launch.serve(pair, log) as server:
+        work = records.shuffled(server, count, rng)
+        crowd = Crowd(server, 2 * launch.max_num_seqs, rng, gap)
+        for start in range(ROUNDS):
+            crowd.send(work[start::ROUNDS])
+            assert not crowd.faults, f"{len(crowd.faults)} wrong:\n" + "\n".join(crowd.faults[:5])
+            readings.append(memory(server))
+            print(f"{crowd.counts['requests']} answers are right", flush=True)
+        counts = crowd.counts + Counter(
+            preemptions=sum(server.totals("vllm:num_preemptions_total")),
+            accepted_drafts=sum(server.acceptance().accepted),
+            replays=server.draft_steps("graph"),
+            full_replays=sum(
+                server.totals("ascend_spec_draft_steps_total", capture_size=str(launch.full_batch))
+            ),
+        )
+    assert server.process.wait(timeout=10) == 0  # it was asked to stop
+    device, host = zip(*readings, strict=True)
+    print(launch, dict(counts), f"device bytes {device}, host MiB {[h >> 20 for h in host]}")
+    assert max(device) - min(device) <= DEVICE_GROWTH
+    assert host[-1] - host[1] <= HOST_GROWTH
+    assert min(counts[name] for name in ("cancelled", "preemptions", "accepted_drafts")) > 0
+    assert all(counts[route] for route in DISTURBANCES)
+    assert (counts["replays"] > 0) == launch.mode.startswith("FULL")
+    return counts
+
+
+def test_a_short_run(pair, tmp_path):
+    records = Records(80, pair, tmp_path / "plain.log")
+    counts = run(Launch(), pair, records, 160, tmp_path / "log", gap=6)
+    assert counts["full_replays"] > 0  # with default capture sizes
+
+
+@pytest.fixture(scope="module")
+def records(pair, tmp_path_factory):
+    return Records(500, pair, tmp_path_factory.mktemp("plain") / "log")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("pcp", [1, 2], ids="pcp{}".format)
+@pytest.mark.parametrize("seed", range(LONG_RUN_LAUNCHES))
+def test_a_long_run(pair, records, tmp_path, seed, pcp):
+    count = LONG_RUN // LONG_RUN_LAUNCHES
+    run(Launch.draw(seed, pcp), pair, records, count, tmp_path / "log", gap=60)
