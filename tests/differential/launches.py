@@ -48,10 +48,10 @@ class Launch:
 
     @classmethod
     def draw(cls, seed, pcp):
-        """The graph modes take turns, so that a few launches have them all."""
+        """Some settings take turns, so that a few launches have them all."""
         rng = random.Random(f"{seed}/{pcp}")
         k, seqs = rng.choice([1, 2, 3, 4, 5, 7]), rng.choice([29, 40, 53, 64])
-        block_size = rng.choice([128, 128, 256])
+        block_size = 256 if seed % 3 == 1 else 128
         budgets = [150, 300, 512] if block_size == 128 else [CONTEXT, 512]  # no chunks then
         return cls(
             k=k,
@@ -60,7 +60,7 @@ class Launch:
             capture_sizes=rng.choice([(), (2 * (k + 1), seqs * (k + 1)), (k + 1, 5 * (k + 1))]),
             block_size=block_size,
             mode=MODES[seed % len(MODES)],
-            asynchronous=rng.random() < 0.7,
+            asynchronous=seed % 5 != 2,
             policy=rng.choice(["fcfs", "priority"]),
             pcp=pcp,
         )

@@ -22,7 +22,7 @@ ROUNDS = 4  # memory is read after each, and the first is for warming up
 DEVICE_GROWTH, HOST_GROWTH = 2**14, 2**26  # bytes
 LAST_REQUEST = Case(COMPLETIONS, {"prompt": [1], "max_tokens": 8, "temperature": 0})
 
-LONG_RUN, LONG_RUN_LAUNCHES = 20_000, 5
+LONG_RUN, LONG_RUN_LAUNCHES = 20_000, 10
 
 
 @pytest.fixture(scope="module")
