@@ -1,14 +1,16 @@
 """What a tool asks of an engine, and what it gets back. Plain data, which crosses processes."""
 
+import copy
+import json
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     import numpy as np
 
     from ascend_spec.core.kv_layout import KVLayout
 
-Message = dict[str, str]
+Message = dict[str, Any]  # JSON, in OpenAI's form
 Drafter = Literal["ours", "stock", "plain"]
 MOST_COLUMNS = 512
 
@@ -25,12 +27,34 @@ class EngineFailed(CouldNotRun, RuntimeError):
 class Prompt:
     messages: list[Message]
     place: str  # for error messages
+    tools: list[dict[str, object]] = field(default_factory=list)
+    chat_template_kwargs: dict[str, object] = field(default_factory=dict)
+    has_system_field: bool = False  # the first message was a field of its record
+
+    @property
+    def request(self) -> dict[str, object]:
+        """What a chat request to a server holds of it."""
+        optional = {"tools": self.tools, "chat_template_kwargs": self.chat_template_kwargs}
+        return {"messages": self.messages} | {key: each for key, each in optional.items() if each}
+
+    @property
+    def template_arguments(self) -> dict[str, object]:
+        """What vLLM's server gives the chat template for that request."""
+        conversation = copy.deepcopy(self.messages)
+        for message in conversation:
+            for call in message.get("tool_calls", ()):
+                call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+            if "reasoning" in message:
+                message["reasoning_content"] = message["reasoning"]
+        tools: dict[str, object] = {"tools": self.tools or None}
+        return tools | self.chat_template_kwargs | {"conversation": conversation}
 
     @property
     def bare_text(self) -> str | None:
         """What a model with no chat template can be given."""
         only, *others = self.messages
-        return only["content"] if only["role"] == "user" and not others else None
+        is_chat = others or only["role"] != "user" or self.tools or self.chat_template_kwargs
+        return None if is_chat else only["content"]
 
     def check_fits(self, tokens: int, max_tokens: int, context: int) -> None:
         if tokens + max_tokens > context:

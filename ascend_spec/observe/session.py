@@ -45,11 +45,11 @@ def _encode(tokenizer: TokenizerLike, prompt: Prompt) -> list[int]:
     if tokenizer.chat_template:
         options = {"add_generation_prompt": True, "tokenize": True, "return_dict": False}
         try:
-            return tokenizer.apply_chat_template(prompt.messages, **options)
+            return tokenizer.apply_chat_template(**prompt.template_arguments | options)
         except Exception as error:  # a template raises whatever its author chose
             raise CouldNotRun(f"{prompt.place}: the chat template refuses it: {error}") from None
     if prompt.bare_text is None:
-        raise CouldNotRun(f"{prompt.place}: a conversation, but the model has no chat template.")
+        raise CouldNotRun(f"{prompt.place}: a chat request, but the model has no chat template.")
     return tokenizer.encode(prompt.bare_text)
 
 

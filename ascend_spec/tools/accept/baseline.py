@@ -13,6 +13,30 @@ from ascend_spec.tools.accept.gate import GROUPS
 FORMAT, VERSION = "ascend-spec-baseline", 1
 
 
+def _digest(prompts: list[object]) -> str:
+    return hashlib.sha256(json.dumps(prompts, sort_keys=True).encode()).hexdigest()
+
+
+def _identity(prompt: Prompt) -> object:
+    return prompt.request if prompt.tools or prompt.chat_template_kwargs else prompt.messages
+
+
+def _words_alone(prompt: Prompt) -> object:
+    """All that earlier releases kept of a record, and so all that their baselines hold."""
+    messages = prompt.messages[prompt.has_system_field :]
+    return [{"role": each["role"], "content": each["content"]} for each in messages]
+
+
+def _once_dropped(prompt: Prompt) -> list[str]:
+    fields = {
+        "system": prompt.has_system_field,
+        "tools": prompt.tools,
+        "chat_template_kwargs": prompt.chat_template_kwargs,
+        "tool_calls": any("tool_calls" in message for message in prompt.messages),
+    }
+    return [name for name, value in fields.items() if value]
+
+
 class Work(BaseModel):
     """What two runs must share to be compared. The draft is left out: it is what gets tested."""
 
@@ -26,9 +50,8 @@ class Work(BaseModel):
 
     @classmethod
     def of(cls, model: str, k: int, max_tokens: int, prompts: list[Prompt]) -> "Work":
-        text = json.dumps([prompt.messages for prompt in prompts], sort_keys=True)
         name = (Path(model).absolute() if Path(model).is_dir() else Path(model)).name
-        digest = hashlib.sha256(text.encode()).hexdigest()
+        digest = _digest([*map(_identity, prompts)])
         return cls(
             model=name, k=k, max_tokens=max_tokens, prompts=len(prompts), prompts_sha256=digest
         )
@@ -54,7 +77,14 @@ class Baseline(BaseModel):
             raise ValueError("groups are missing or empty")
         return self
 
-    def check_comparable(self, work: Work, path: Path) -> None:
+    def check_comparable(self, work: Work, prompts: list[Prompt], path: Path) -> None:
+        dropped = sorted({name for prompt in prompts for name in _once_dropped(prompt)})
+        if dropped and self.work.prompts_sha256 == _digest([*map(_words_alone, prompts)]):
+            raise CouldNotRun(
+                f"{path} was written for these prompts without their {' and '.join(dropped)}, "
+                "which earlier releases dropped. They now reach the model, so this is other "
+                "work: write a new baseline with --update."
+            )
         for name, stored in self.work:
             if stored != (now := getattr(work, name)):
                 raise CouldNotRun(

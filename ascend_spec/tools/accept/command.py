@@ -128,7 +128,7 @@ def _judge(args: Namespace, baseline: Baseline, measured: Measured) -> Outcome:
 
 
 def run(args: Namespace) -> Outcome:
-    prompts = load_prompts(args.prompts, args.limit)
+    prompts = load_prompts(args, args.limit)
     if len(prompts) < gate.FEWEST_GROUPS:
         raise CouldNotRun(
             f"{len(prompts)} prompts are too few: at least {gate.FEWEST_GROUPS} are needed."
@@ -139,7 +139,7 @@ def run(args: Namespace) -> Outcome:
     server = GatedServer(args.url, args.model) if args.url else None
     work = Work.of(args.model, _positions(args, server), args.max_tokens, prompts)
     if baseline:
-        baseline.check_comparable(work, args.baseline)
+        baseline.check_comparable(work, prompts, args.baseline)
     if server:
         measured = _on_server(server, prompts, args.max_tokens, work.k)
     else:

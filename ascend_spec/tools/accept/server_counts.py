@@ -63,7 +63,7 @@ class GatedServer:
 
     def encode(self, prompt: Prompt, max_tokens: int) -> list[int]:
         try:
-            reply = self._request("/tokenize", {"messages": prompt.messages}).json()
+            reply = self._request("/tokenize", prompt.request).json()
         except CouldNotRun as error:
             if "chat template" not in str(error) or prompt.bare_text is None:
                 raise CouldNotRun(f"{prompt.place}: {error}") from None

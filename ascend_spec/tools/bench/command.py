@@ -118,7 +118,7 @@ def run(args: Namespace) -> Outcome:
     if any(flag.replace("_", "-").partition("=")[0] in _PCP_FLAGS for flag in args.flags):
         raise CouldNotRun("bench sweeps that itself: use --pcp.")
     check_writable(args.plot)
-    prompts = load_prompts(args.prompts, None)[: max(64, args.repeats * max(args.batches))]
+    prompts = load_prompts(args, max(64, args.repeats * max(args.batches)), or_fewer=True)
     sweeps = list(itertools.product(args.k, args.pcp))
     prepared = [
         engines.prepare(_launch(args, *each, "ours"), prompts, args.tokens) for each in sweeps

@@ -93,9 +93,7 @@ def _findings(found: Agreement, other: str, prompts: int, never_replayed: bool) 
 
 
 def run(args: Namespace) -> Outcome:
-    prompts = load_prompts(
-        args.prompts, args.limit or (None if args.prompts else _BUILT_IN_PROMPTS)
-    )
+    prompts = load_prompts(args, args.limit or (None if args.prompts else _BUILT_IN_PROMPTS))
     if args.report:
         check_writable(args.report)
     launch = replace(engines.launch_from(args, args.k), observer=TRACER)

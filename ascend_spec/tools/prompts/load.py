@@ -1,126 +1,86 @@
-"""Reads `--prompts`: plain text, JSON Lines or JSON, in the shapes that data sets come in."""
+"""Reads `--prompts`: chooses the reader for a file, and takes as many prompts as are needed."""
 
-import codecs
-import json
+import io
 import re
-from collections.abc import Iterator
+import zlib
+from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
-from ascend_spec.observe.runs import CouldNotRun, Message, Prompt
+from ascend_spec.observe.runs import CouldNotRun, Prompt
+from ascend_spec.tools.prompts import limits
 from ascend_spec.tools.prompts.builtin import builtin_prompts
+from ascend_spec.tools.prompts.documents import Placed
+from ascend_spec.tools.prompts.json_files import looks_like_json, read_json
+from ascend_spec.tools.prompts.parquet_files import read_parquet
+from ascend_spec.tools.prompts.records import Records, prompt_fields
+from ascend_spec.tools.prompts.source import Text, note
+from ascend_spec.tools.prompts.tables import find_header, read_table
+from ascend_spec.tools.prompts.yaml_files import read_yaml
 
-MOST_MIB = 64
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, with which it starts
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
-_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant"}
-_ROLES |= {role: role for role in ("user", "assistant", "system", "developer")}
-_KEYS = ("messages", "conversations", "turns", "prompt", "text")
+_UNREAD_SUFFIXES = (".xml", ".html", ".htm", ".toml", ".ini")
 
 
-def load_prompts(path: Path | None, limit: int | None) -> list[Prompt]:
-    if path is None:
-        found = [
-            _prompt(text, f"built-in prompt {n}") for n, text in enumerate(builtin_prompts(), 1)
-        ]
-    else:
-        found = [_prompt(item, f"{path}, {place}") for place, item in _items(path, _decode(path))]
-    if len(found) < (limit or 1):
+def load_prompts(args: Namespace, limit: int | None, or_fewer: bool = False) -> list[Prompt]:
+    """The first `limit` prompts that the flags name. The rest of the file is not read."""
+    path, records = args.prompts, Records(args.prompts_field)
+    if path is None and (args.prompts_field or args.prompts_encoding):
+        raise CouldNotRun("--prompts-field and --prompts-encoding need --prompts.")
+    found, empty, first_empty = [], 0, ""
+    for place, record in _records(path, args.prompts_field, args.prompts_encoding):
+        limits.check_shape(record, place)
+        if prompt := records.prompt(record, place):
+            found.append(prompt)
+        else:
+            empty, first_empty = empty + 1, first_empty or place
+        if len(found) == limit:
+            break
+    if empty:
+        note(f"empty records skipped: {empty}. The first is at {first_empty}.")
+    if len(found) < (needed := 1 if or_fewer else limit or 1):
         raise CouldNotRun(
-            f"{path or 'The built-in set'} has {len(found)} prompts, not {limit or 1} or more."
+            f"{path or 'The built-in set'} has {len(found)} prompts, not {needed} or more."
         )
-    return found[:limit]
+    return found
 
 
-def _decode(path: Path) -> str:
+def _records(path: Path | None, field: str | None, encoding: str | None) -> Placed:
+    if path is None:
+        yield from ((f"built-in prompt {n}", text) for n, text in enumerate(builtin_prompts(), 1))
+        return
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_MIB * 2**20 + 1)
-    except OSError as error:
-        raise CouldNotRun(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MOST_MIB * 2**20:
-        raise CouldNotRun(f"{path} is larger than {MOST_MIB} MiB: take a sample of it.")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and 0 in data:  # UTF-16 with no mark: a newline has a zero byte
-        encoding = "utf-16-be" if data[0::2].count(0) > data[1::2].count(0) else "utf-16-le"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise CouldNotRun(f"{path}, line {line}: not UTF-8 or UTF-16. Save it as UTF-8.") from None
-    if "\0" in text:
-        raise CouldNotRun(f"{path} is not text.")
-    return re.sub("\r\n?", "\n", text)
+            if not _is_parquet(file, path):
+                yield from _text_records(Text(file, path, encoding), field)
+            elif encoding:
+                raise CouldNotRun(f"{path} is Parquet, which takes no --prompts-encoding.")
+            else:
+                yield from read_parquet(file, path, field)
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise CouldNotRun(f"cannot read {path}: {cause}") from None
 
 
-def _parse(text: str) -> Any:
-    """None, unless it is a JSON object or array."""
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict | list) else None
+def _is_parquet(file: io.BufferedReader, path: Path) -> bool:
+    return path.suffix.lower() == ".parquet" or file.peek(5).startswith(b"PAR1\x15")
 
 
-def _items(path: Path, text: str) -> Iterator[tuple[str, Any]]:
-    lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    suffix, whole = path.suffix.lower(), _parse(text)
-    one_a_line = suffix in (".jsonl", ".ndjson") or (len(lines) > 1 and _parse(lines[0][1]))
-    if one_a_line and (whole is None or len(lines) == 1):
-        yield from ((f"line {n}", _load(path, line, n)) for n, line in lines)
-    elif lines and (whole is not None or suffix == ".json" or re.match(r'[\[\s]*\{\s*"', text)):
-        document = _load(path, text, first_line=1)
-        if isinstance(document, dict):
-            document = document.get("prompts", [document])
-        if not isinstance(document, list) or _is_conversation(document):
-            document = [document]
-        yield from ((f"item {n}", item) for n, item in enumerate(document, 1))
-    else:
-        yield from ((f"line {n}", line) for n, line in lines)
+def _looks_like_yaml(text: Text, field: str | None) -> bool:
+    names = "|".join(map(re.escape, prompt_fields(field)))
+    return bool(re.match(rf"(---\n)?(prompts:\n *- |- ({names}):\s)", text.head))
 
 
-def _load(path: Path, text: str, first_line: int) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        line = first_line + error.lineno - 1
-        raise CouldNotRun(f"{path}, line {line}: not JSON: {error.msg}.") from None
-
-
-def _is_conversation(items: list[Any]) -> bool:
-    return bool(items) and isinstance(items[0], dict) and bool(items[0].keys() & {"role", "from"})
-
-
-def _prompt(item: Any, place: str) -> Prompt:
-    if isinstance(item, dict):
-        key = next((key for key in _KEYS if key in item), None)
-        if key is None:
-            raise CouldNotRun(f"{place}: it has {list(item)}, but none of {list(_KEYS)}.")
-        item = item[key]
-    if isinstance(item, list) and item and all(isinstance(turn, str) for turn in item):
-        item = item[0]  # MT-Bench: a later turn answers the model, so only the first stands alone
-    turns = item if isinstance(item, list) else [{"role": "user", "content": item}]
-    messages = [_message(turn, place) for turn in turns]
-    while messages and messages[-1]["role"] != "user":  # the model writes the last answer
-        messages.pop()
-    if not messages or not messages[-1]["content"].strip():
-        raise CouldNotRun(f"{place}: it has no message from the user.")
-    return Prompt(messages, place)
-
-
-def _message(turn: Any, place: str) -> Message:
-    if not isinstance(turn, dict):
-        raise CouldNotRun(f"{place}: a message must be an object, not {turn!r:.40}.")
-    role, content = turn.get("role", turn.get("from")), turn.get("content", turn.get("value"))
-    if (known_role := _ROLES.get(str(role).strip().lower())) is None:
-        raise CouldNotRun(f"{place}: the role {role!r} is none of {list(_ROLES)}.")
-    if isinstance(content, list):
-        parts = [part.get("text") if isinstance(part, dict) else part for part in content]
-        content = "\n".join(parts) if all(isinstance(part, str) for part in parts) else content  # type: ignore[arg-type]
-    if not isinstance(content, str) or re.search("[\ud800-\udfff]", content):
-        raise CouldNotRun(f"{place}: a message must be text, not {content!r:.40}.")
-    return {"role": known_role, "content": content}
+def _text_records(text: Text, field: str | None) -> Placed:
+    suffix = Path(text.path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".yaml", ".yml") or _looks_like_yaml(text, field):
+        return read_yaml(text)
+    if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json(text):
+        return read_json(text)
+    if suffix in _UNREAD_SUFFIXES:
+        raise CouldNotRun(
+            f"{text.path}: {suffix} files are not read. Give the prompts as CSV or JSON, or "
+            "rename the file to .txt if each line is a prompt."
+        )
+    header = find_header(text, field)
+    if suffix in (".csv", ".tsv", ".tab") or (header and (field or header.is_unmistakable)):
+        return read_table(text, field)
+    return ((text.place(number), line) for number, line in text.filled_lines())
