@@ -32,6 +32,11 @@ GRAMMARS = [
     {"choice": ["yes", "no", "maybe"]},
     {"grammar": 'root ::= "(" [A-z]+ ")"'},
 ]
+# vLLM gives these to guidance and to outlines. The plain server has only its first backend.
+OTHER_BACKENDS = [
+    {"regex": "(?i)[a-m]{3,6}"},
+    {"json": {"type": "object", "patternProperties": {"^a$": {"type": "integer"}}}},
+]
 TOOL = {"name": "f", "parameters": SCHEMA}
 TOOL_CALL = r'[!-z]{0,3}<tool_call>\{"name": "f", "arguments": \{"a": [1-9]\}\}</tool_call>'
 
@@ -40,7 +45,7 @@ TOOL_CALL = r'[!-z]{0,3}<tool_call>\{"name": "f", "arguments": \{"a": [1-9]\}\}<
 class Case:
     route: str
     body: dict
-    is_random: bool = False  # then its answer is recorded with the plugin on
+    needs_plugin: bool = False  # to record its answer
     refused_for: str = ""  # the parameter that an HTTP 400 must name
     is_contradictory: bool = False  # it rules out every token, so any answer will do
 
@@ -172,6 +177,12 @@ class Draw(random.Random):
         body = {"prompt": self.tokens(CONTEXT - (room := self.randint(1, 7))), "max_tokens": room}
         return COMPLETIONS, self.delivery(body | {"temperature": 0, "return_token_ids": True})
 
+    def other_backend(self):
+        body = {"prompt": [*self.prompt(), END_THINK], "max_tokens": 8, "temperature": 0}
+        return COMPLETIONS, self.delivery(
+            body | {"structured_outputs": self.choice(OTHER_BACKENDS)}
+        )
+
     def beam_search(self):
         body = {"prompt": self.tokens(4), "max_tokens": 2, "temperature": 0, "n": 2}
         return COMPLETIONS, body | {"use_beam_search": True, **self.some(2, length_penalty=0.5)}
@@ -243,7 +254,8 @@ class Draw(random.Random):
     def case(self, kind):
         route, body = kind(self)
         sampling = body.get("sampling_params", body)
-        return Case(route, body | {"model": MODEL}, is_random="seed" in sampling)
+        needs_plugin = "seed" in sampling or sampling.get("structured_outputs") in OTHER_BACKENDS
+        return Case(route, body | {"model": MODEL}, needs_plugin)
 
 
 KINDS = {
@@ -257,6 +269,7 @@ KINDS = {
     Draw.long_prompt_logprobs: 2,
     Draw.response_format: 2,
     Draw.tool_call: 2,
+    Draw.other_backend: 2,
     Draw.batch: 2,
     Draw.beam_search: 1,
     Draw.to_the_last_position: 1,
@@ -280,6 +293,8 @@ REFUSED = [
     _refused("repetition_penalty", float("nan")),
     _refused("bad_words", [" "]),
     _refused("logprobs", 21),
+    _refused("structured_outputs", {"json_object": False}),
+    _refused("structured_outputs", {"json": ""}),
     _refused("thinking_token_budget", 2),
     _refused("skip_reading_prefix_cache", False, prompt_logprobs=1),
     Case(SCORING, {"query": [-5], "items": [[1]], "label_token_ids": [1]}, refused_for="prompt"),

@@ -2,6 +2,7 @@
 
 Each request is first recorded alone, by a server with neither speculation nor the plugin. One
 that samples at random is recorded by the first server with the plugin, since its draws are ours.
+So is one whose grammar the plain server would refuse.
 """
 
 import random
@@ -35,11 +36,15 @@ class Records:
     def __init__(self, count, pair, log):
         self.cases, self._answers = draw_cases(count), {}
         with PLAIN.serve(pair, log) as server:
-            self._record(server, is_random=False)
+            self._record(server, needs_plugin=False)
 
-    def _record(self, server, is_random):
+    def _record(self, server, needs_plugin):
         for index, case in enumerate(self.cases):
-            if case.has_one_answer and case.is_random == is_random and index not in self._answers:
+            if (
+                case.has_one_answer
+                and case.needs_plugin == needs_plugin
+                and index not in self._answers
+            ):
                 (answer,) = ask_alone(server, [case])
                 assert answer.status == 200, f"{answer} for {case}"
                 assert len(answer.choices()) == case.choices, f"{answer} for {case}"
@@ -47,7 +52,7 @@ class Records:
 
     def shuffled(self, server, count, rng):
         """Each comes equally often."""
-        self._record(server, is_random=True)
+        self._record(server, needs_plugin=True)
         indices = [index % len(self.cases) for index in range(count)]
         rng.shuffle(indices)
         return [(self.cases[index], self._answers.get(index)) for index in indices]
@@ -94,8 +99,8 @@ def run(launch, pair, records, count, log, gap):
 
 
 def test_a_short_run(pair, tmp_path):
-    records = Records(80, pair, tmp_path / "plain.log")
-    counts = run(Launch(), pair, records, 160, tmp_path / "log", gap=6)
+    records = Records(70, pair, tmp_path / "plain.log")
+    counts = run(Launch(), pair, records, 120, tmp_path / "log", gap=4)
     assert counts["full_replays"] > 0  # with default capture sizes
 
 

@@ -20,7 +20,8 @@ FIXES = [  # test_server_fixes.py has the others, and exit_code needs a server
     path.stem
     for path in fixes.FILES
     if path.parent.name not in ("launch", "server")
-    and path.stem not in ("paused_steps", "stale_prompt_logprobs")
+    and path.stem
+    not in ("grammar_backends", "grammar_errors", "paused_steps", "stale_prompt_logprobs")
 ]
 PCP = Setup(pcp=2, mode="NONE", asynchronous=False)
 WRONG_TEXT = "output token .* is not the reference's"

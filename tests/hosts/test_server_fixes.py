@@ -5,6 +5,7 @@ failing, drop that fix. tests/differential meets most of them again, through a s
 """
 
 import asyncio
+import time
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -13,13 +14,14 @@ import numpy as np
 import pytest
 from transformers import AutoTokenizer
 from vllm.outputs import CompletionOutput, RequestOutput
-from vllm.sampling_params import RequestOutputKind, SamplingParams
+from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 from vllm.v1.engine import EngineCoreOutput, EngineCoreRequest, FinishReason
 from vllm.v1.engine.output_processor import OutputProcessor, RequestOutputCollector
 from vllm.v1.engine.parallel_sampling import ParentRequest
 from vllm.v1.metrics.stats import IterationStats
 from vllm.v1.outputs import LogprobsLists, LogprobsTensors
 
+from ascend_spec.hosts.v1.fixes.scheduler import grammar_backends, grammar_errors
 from ascend_spec.hosts.v1.fixes.server import (
     stop_strings,
     stream_deltas,
@@ -237,6 +239,7 @@ def _errors_of_bad_input(arguments, is_fixed):
         ([-1], {}),
         ([1], {"prompt_logprobs": 1, "skip_reading_prefix_cache": False}),
         ([1], {"bad_words": [" "]}),
+        ([1], {"structured_outputs": StructuredOutputsParams(structural_tag="")}),
         ([0, VOCAB - 1], {"bad_words": [" a"], "prompt_logprobs": 1}),
     ]:
         request = {"type": "token", "prompt_token_ids": tokens}
@@ -251,8 +254,51 @@ def _errors_of_bad_input(arguments, is_fixed):
 @either_way
 def test_unchecked_input(tiny_pair, is_fixed):
     errors = run_in_child(_errors_of_bad_input, _arguments(tiny_pair(Setup())), is_fixed)
-    named = ["prompt", "skip_reading_prefix_cache", "bad_words"]
-    assert errors == [*(named if is_fixed else [None, None, "unnamed"]), None]
+    named = ["prompt", "skip_reading_prefix_cache", "bad_words", "structured_outputs"]
+    assert errors == [*(named if is_fixed else [None, None, "unnamed", None]), None]
+
+
+def _grammars_accept(arguments, is_fixed, cases):
+    """Compiles each grammar in turn as an engine does, and offers it a text."""
+    from vllm.v1.engine.input_processor import InputProcessor
+    from vllm.v1.request import Request
+    from vllm.v1.structured_output import StructuredOutputManager
+
+    config, accepted = _config(arguments | {"structured_outputs_config": {}}), []
+    inputs, manager = InputProcessor(config), StructuredOutputManager(config)
+    scheduler = SimpleNamespace(structured_output_manager=manager, add_request=lambda _: None)
+    if is_fixed:
+        grammar_errors.apply_to_scheduler(scheduler)
+        grammar_backends.apply_to_scheduler(scheduler)
+        grammar_backends.apply_to_client(SimpleNamespace(input_processor=inputs))
+    for grammar, text in cases:
+        params = SamplingParams(structured_outputs=StructuredOutputsParams(**grammar))
+        inputs._validate_params(params, ("generate",))
+        request = Request("r", [1], params, None)
+        manager.grammar_init(request)
+        scheduler.add_request(request)
+        while (compiled := request.structured_output_request.grammar) is None:
+            time.sleep(0.01)
+        accepted.append(compiled.accept_tokens("r", ids(text)))
+    return accepted
+
+
+@either_way
+def test_grammar_backends(tiny_pair, is_fixed):
+    """Only the first of these grammars is one for xgrammar."""
+    sevens = {"json": {"type": "integer", "multipleOf": 7, "minimum": 0, "maximum": 9}}
+    cases = [({"regex": "ab"}, "ab"), (sevens, "7"), (sevens, "8"), ({"regex": "(?i)ab"}, "Ab")]
+    launch = (_arguments(tiny_pair(Setup())), is_fixed)
+    with fails_unless(is_fixed, "one backend per engine", EngineFailed):
+        assert run_in_child(_grammars_accept, *launch, cases) == [True, True, False, True]
+
+
+@either_way
+def test_grammar_errors(tiny_pair, is_fixed):
+    cases = [({"json_object": False}, "{"), ({"json_object": True}, "{")]
+    launch = (_arguments(tiny_pair(Setup())), is_fixed)
+    with fails_unless(is_fixed, "No valid structured output parameter", EngineFailed):
+        assert run_in_child(_grammars_accept, *launch, cases) == [False, True]
 
 
 def _graphs(launches):

@@ -1,7 +1,8 @@
 """The front end admits some requests that the engine cannot serve. Here they get HTTP 400.
 
 A prompt's ids are held only to the larger of the model's vocabulary and the tokenizer's, and some
-routes let negative ones by. The worker indexes its embedding with them.
+routes let negative ones by. The worker indexes its embedding with them. An empty grammar is not
+checked at all.
 """
 
 from collections.abc import Callable
@@ -45,6 +46,9 @@ def _check_parameters(stock: Callable[..., None], params: object, tasks: object)
         raise _refusal("skip_reading_prefix_cache", "cannot be false with prompt_logprobs")
     if any(word.isspace() for word in params.bad_words):  # stripped, it has no tokens
         raise _refusal("bad_words", "cannot hold a word of white space alone")
+    grammar = params.structured_outputs
+    if grammar and (grammar.json_object is False or "" in (grammar.json, grammar.structural_tag)):
+        raise _refusal("structured_outputs", "names no grammar: leave it out")
 
 
 def _refusal(parameter: str, cause: str) -> VLLMValidationError:

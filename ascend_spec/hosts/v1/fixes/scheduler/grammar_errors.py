@@ -1,0 +1,63 @@
+"""A grammar can pass the front end's check and still fail to compile. That kills the engine.
+
+Here it becomes a grammar that accepts no token, so the scheduler fails that request alone.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from torch import Tensor
+from vllm.logger import logger
+from vllm.v1.request import Request
+from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
+
+from ascend_spec.hosts.common.wrapping import around
+from ascend_spec.hosts.v1.host_types import Scheduler
+
+WRITTEN_FOR = {
+    "vllm.v1.structured_output.request:StructuredOutputRequest._check_grammar_completion": "43434abe",
+}
+
+
+def apply_to_scheduler(scheduler: Scheduler) -> None:
+    around(scheduler, "add_request", _add_request)
+
+
+def _add_request(stock: Callable[[Request], None], request: Request) -> None:
+    if request.use_structured_output:
+        own = request.structured_output_request
+        if isinstance(own._grammar, Future):
+            own.grammar = _never_failing(own._grammar, request.request_id)
+    stock(request)
+
+
+def _never_failing(compiling: Future, name: str) -> Future:
+    settled: Future[StructuredOutputGrammar] = Future()
+
+    def settle(done: Future) -> None:
+        if error := done.exception():
+            logger.error("The grammar of request %s does not compile: %s", name, error)
+        settled.set_result(_AcceptsNothing() if error else done.result())
+
+    compiling.add_done_callback(settle)
+    return settled
+
+
+class _AcceptsNothing(StructuredOutputGrammar):
+    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
+        return False
+
+    def validate_tokens(self, tokens: list[int]) -> list[int]:
+        return []
+
+    def fill_bitmask(self, bitmask: Tensor, batch_index: int) -> None:
+        bitmask[batch_index].fill_(-1)  # any token will do: it is about to be refused
+
+    def is_terminated(self) -> bool:
+        return False
+
+    def rollback(self, num_tokens: int) -> None:
+        """It has no state."""
+
+    def reset(self) -> None:
+        """It has no state."""
