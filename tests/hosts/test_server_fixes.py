@@ -382,8 +382,9 @@ class LargeBlocks(Setup):
 @pytest.mark.parametrize(
     "setup",
     [
-        LargeBlocks(),
-        LargeBlocks(mode="NONE", without_fix="large_blocks"),
+        LargeBlocks(mode="NONE"),
+        pytest.param(LargeBlocks(mode="NONE", without_fix="large_blocks"), marks=pytest.mark.slow),
+        pytest.param(LargeBlocks(), marks=pytest.mark.slow),
         pytest.param(LargeBlocks(pcp=2), marks=pytest.mark.slow),
         pytest.param(LargeBlocks(pcp=2, interleave=128), marks=pytest.mark.slow),
     ],
@@ -398,8 +399,8 @@ def test_large_blocks(open_bench, setup):
         bench.run_exactly(requests)
 
 
-def _pause_after_every_step():
-    """Makes each step of this child's engine what `/pause?mode=keep` and `/resume` leave."""
+def _start_pausing():
+    """Between steps, this child's engine then does what `/pause?mode=keep` and `/resume` do."""
     from vllm.v1.core.sched.interface import PauseState
 
     from ascend_spec.observe import session
@@ -417,10 +418,18 @@ def _pause_after_every_step():
     session.engine.step = step_and_pause
 
 
+def _stop_pausing():
+    from ascend_spec.observe import session
+
+    del session.engine.step
+
+
 def paused_steps(bench, plain):
     requests = [Request(prompt(5 + i), 24, sampling={"logprobs": 1}) for i in range(3)]
-    bench.engine.submit(_pause_after_every_step)
-    lossless.assert_same(bench.generate(requests), plain.generate(requests))
+    bench.engine.submit(_start_pausing)
+    run = bench.generate(requests)
+    bench.engine.submit(_stop_pausing)
+    lossless.assert_same(run, plain.generate(requests))
 
 
 def stale_prompt_logprobs(bench, plain):
@@ -442,6 +451,7 @@ def test_resets_and_pauses(open_bench, plain):
         paused_steps(bench, plain(EAGER))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "symptom"),
     [

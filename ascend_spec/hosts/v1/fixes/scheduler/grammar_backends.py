@@ -15,6 +15,7 @@ from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Scheduler
 
 WRITTEN_FOR = {
+    "vllm.v1.engine.input_processor:InputProcessor._validate_params": "33c1d6f3",
     "vllm.v1.structured_output:StructuredOutputManager.grammar_init": "acacb49f",
     "vllm.v1.structured_output:StructuredOutputManager._create_grammar": "615e7083",
     "vllm_ascend.patch.platform.patch_structured_output:_patch_sampling_params_validation": "21c69bdf",

@@ -14,6 +14,7 @@ from vllm.sampling_params import RequestOutputKind, SamplingParams
 from ascend_spec.hosts.common.wrapping import around
 
 WRITTEN_FOR = {
+    "vllm.v1.engine.async_llm:AsyncLLM.generate": "a5f48d88",
     "vllm.entrypoints.serve.disagg.serving:ServingTokens.serve_tokens": "a4a8ced1",
     "vllm.entrypoints.serve.disagg.serving:ServingTokens.serve_tokens_full_generator": "72bd786d",
     "vllm.entrypoints.serve.disagg.serving:ServingTokens.serve_tokens_stream_generator": "45925464",
