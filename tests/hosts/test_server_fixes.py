@@ -451,6 +451,26 @@ def test_resets_and_pauses(open_bench, plain):
         paused_steps(bench, plain(EAGER))
 
 
+def _add_a_grammar_that_cannot_compile():
+    """It is spoiled after the front end's check. Returns how the request ends."""
+    from ascend_spec.observe import session
+
+    params = SamplingParams(structured_outputs=StructuredOutputsParams(regex="a"))
+    tokens = {"type": "token", "prompt_token_ids": [END_THINK]}
+    request = session.engine.input_processor.process_inputs("r", tokens, params, ("generate",))
+    request.sampling_params.structured_outputs.regex = "("
+    session.engine.add_request("r", request, params)
+    while not (outputs := session.engine.step()):
+        pass
+    return outputs[0].outputs[0].finish_reason
+
+
+def test_the_engine_outlives_a_grammar_that_cannot_compile(open_bench):
+    with open_bench(EAGER) as bench:
+        assert bench.engine.submit(_add_a_grammar_that_cannot_compile) == "error"
+        bench.run_exactly([Request(prompt(9), 6)])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "symptom"),

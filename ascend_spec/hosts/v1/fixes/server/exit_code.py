@@ -10,6 +10,7 @@ from vllm.engine.protocol import EngineClient
 from ascend_spec.hosts.common.wrapping import around
 
 WRITTEN_FOR = {
+    "vllm.v1.engine.async_llm:AsyncLLM.shutdown": "7effbd66",
     "vllm.entrypoints.launcher:serve_http": "4e6d5001",
 }
 
