@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from torch import Tensor
 
-from ascend_spec.checkpoint.formats import DraftConfig, rotary_is_extensible
+from ascend_spec.checkpoint.formats import DraftConfig, rotary_is_extensible, rotary_kind
 from ascend_spec.checkpoint.rules import Finding, Pair
 from ascend_spec.core.buffers import PositionViews
 from ascend_spec.core.choice import Likeliest
@@ -34,6 +34,8 @@ class Family:
             config.sliding_window = config.layer_types = None
         if rotary_is_extensible(stored.rotary):  # the draft is run at the target's positions
             config.max_position_embeddings = max(config.max_position_embeddings, context)
+        if rotary_kind(stored.rotary) == "yarn":
+            config.rope_parameters = _yarn_as_trained(config.rope_parameters, stored)
 
     def __init__(self, model: "PreTrainedModel") -> None:
         """`model` is vLLM's own, with its weights loaded."""
@@ -58,3 +60,16 @@ class Family:
 
     def logits(self, states: Tensor) -> Tensor:
         return self.model.compute_logits(states)
+
+
+def _yarn_as_trained(parameters: dict[str, object], stored: DraftConfig) -> dict[str, object]:
+    """Drafts are trained with transformers. vllm-ascend has another default for `truncate`, and
+    vLLM other names for the gain of attention."""
+    from transformers import LlamaConfig
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+    own = {"truncate": True, **parameters}
+    if {"attention_factor", "mscale"} & parameters.keys():
+        _, gain = ROPE_INIT_FUNCTIONS["yarn"](LlamaConfig(**stored.values))
+        own |= {"attn_factor": gain, "apply_yarn_scaling": False}
+    return own

@@ -1,5 +1,6 @@
 """Runs the real engine in a child process, one step at a time."""
 
+import multiprocessing
 import os
 import tempfile
 import time
@@ -26,6 +27,7 @@ DRAFT_KEYS = {
             "rope_type": "yarn",
             "rope_theta": 10000.0,
             "factor": 4.0,
+            "attention_factor": 1.05,
             "original_max_position_embeddings": 128,
         },
     },
@@ -166,6 +168,23 @@ class Run:
         return self.ranks[0]
 
 
+def _in_a_fork(function):
+    ours, theirs = multiprocessing.Pipe()
+    child = multiprocessing.get_context("fork").Process(target=lambda: theirs.send(function()))
+    child.start()
+    theirs.close()
+    result = ours.recv()
+    child.join()
+    return result
+
+
+def _inspect_models_in_forks():
+    """vLLM starts a new Python for each architecture that it has not seen, which takes 20 s."""
+    from vllm.model_executor.models import registry
+
+    registry._run_in_subprocess = _in_a_fork
+
+
 def _start(arguments, without_fix):
     from vllm import EngineArgs
 
@@ -248,6 +267,7 @@ def _new_log():
 
 def run_in_child(function, *args):
     with EngineProcess(_new_log()) as child:
+        child.call(_inspect_models_in_forks)
         return child.call(function, *args)
 
 
@@ -257,6 +277,7 @@ class Engine(EngineProcess):
     def __init__(self, setup, target, draft):
         super().__init__(_new_log())
         try:
+            self.submit(_inspect_models_in_forks)
             self.submit(_start, setup.arguments(target, draft), setup.without_fix)
         except BaseException:
             print(self.log)
