@@ -22,6 +22,9 @@ else
 	$(PYTHON) -m venv --system-site-packages .venv
 endif
 	$(BIN)/pip install --no-warn-conflicts -r requirements-dev.txt -e .
+ifeq ($(HAS_NPU),)
+	$(RUN) -c "import ascend_spec.ops as ops; ops.load()"  # compiles the device and the kernels
+endif
 	touch $@
 
 demo: setup

@@ -1,1 +1,1 @@
-"""An EAGLE3 drafter for vLLM on Ascend NPUs."""
+"""Speculative decoding for vLLM on Ascend NPUs."""

@@ -21,14 +21,17 @@ from tests.harness.engine import DRAFT_KEYS, EMULATED, Engine, Request, Setup
 IDLE_ENGINES = 4  # kept running by each pytest worker, for the next test that wants one
 
 
-def _engine_of(item):
+def _turn(item):
+    """Each engine's tests run together, and quick ones come last, to even out the workers."""
     group = item.get_closest_marker("xdist_group")
-    return group.args[0] if group else ""
+    if {"tiny_pair", "acceptance_gate"}.isdisjoint(item.fixturenames) and not group:
+        return 2, ""
+    return (0, group.args[0]) if group else (1, "")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=_engine_of)  # stable, so that each engine's tests run together and in order
+    items.sort(key=_turn)
     for item in items:
         if brief := item.get_closest_marker("brief"):
             own_name = item.name.replace(brief.kwargs["engine"], "")

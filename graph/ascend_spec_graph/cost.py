@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -26,7 +26,7 @@ class Cost:
     attention_updates: int = 0  # not among `ops`
 
 
-def _tensors(tree: Any) -> list[Tensor]:
+def _tensors(tree: object) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
@@ -41,7 +41,9 @@ class _OpCounter(TorchDispatchMode):
         super().__init__()
         self._cost = cost
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self, op: OpOverload, types: object, args: tuple = (), kwargs: dict | None = None
+    ) -> object:
         kwargs = kwargs or {}
         result = op(*args, **kwargs)
         inputs, outputs = _tensors((args, kwargs)), _tensors(result)
@@ -59,7 +61,7 @@ class _OpCounter(TorchDispatchMode):
         return result
 
     def _count_transfer(
-        self, op: Any, inputs: list[Tensor], outputs: list[Tensor], args: Any, kwargs: Any
+        self, op: OpOverload, inputs: list[Tensor], outputs: list[Tensor], args: tuple, kwargs: dict
     ) -> None:
         self._cost.waits += op.name() in _READS_A_VALUE
         if op.name().partition(".")[0] in ("aten::copy_", "aten::to", "aten::_to_copy"):
@@ -76,7 +78,7 @@ def counting_cost() -> Iterator[Cost]:
     cost, npu = Cost(), torch.get_device_module("npu")
 
     def counted(wait: Callable[..., None]) -> Callable[..., None]:
-        def call(*args: Any, **kwargs: Any) -> None:
+        def call(*args: object, **kwargs: object) -> None:
             cost.waits += 1
             wait(*args, **kwargs)
 
@@ -93,10 +95,10 @@ def counting_cost() -> Iterator[Cost]:
 def recording_collectives(log: list[tuple[str, tuple[int, ...]]]) -> Iterator[None]:
     """Notes each collective's name, and the shape of what this rank sends."""
 
-    def recorded(name: str, sent: int) -> Callable[..., Any]:
+    def recorded(name: str, sent: int) -> Callable[..., object]:
         collective = getattr(torch.distributed, name)
 
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def call(*args: Tensor, **kwargs: object) -> object:
             log.append((name, tuple(args[sent].shape)))
             return collective(*args, **kwargs)
 

@@ -5,10 +5,9 @@ import os
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tabulate import tabulate
 
@@ -21,15 +20,15 @@ REPORT_VERSION = 1
 class Outcome:
     holds: bool
     text: str
-    data: dict[str, Any]  # for --json
+    data: Mapping[str, object]  # for --json
 
     def as_json(self, args: Namespace) -> str:
         header = {"format": f"ascend-spec-{args.tool}", "version": REPORT_VERSION}
         device = {"device": args.device} if "device" in args else {}
-        return json.dumps(header | device | {"holds": self.holds} | self.data, indent=2)
+        return json.dumps(header | device | {"holds": self.holds} | dict(self.data), indent=2)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return tabulate(rows, headers, disable_numparse=True)
 
 
