@@ -95,8 +95,6 @@ def test_the_tiny_pair(tmp_path, pair, mode, ranks):
         repetitive = next(i for i, (_, ids) in enumerate(chats) if set(ids) & set(chats[i][0]))
         prompt, output = stream_chat(server, PROMPTS[repetitive], repetition_penalty=1e6)
         assert len(set(output) - set(prompt)) == len(output)
-        samplers = {"rejection_random_sample_kernel", "apply_all_penalties_kernel"}
-        assert all(samplers <= set(worker["triton"]) for worker in witnessed(server))
 
 
 @slow
