@@ -12,7 +12,7 @@ DECODE_NODES = [
     grouped(Setup(role="consumer")),
     grouped(
         Setup(role="consumer", pcp=2, interleave=128, asynchronous=False),
-        in_ci="replays_the_graph[-async whole_blocks tails_beside",
+        in_ci="replays_the_graph[-async whole_blocks tails_beside grammars[-grammars",
     ),
 ]
 

@@ -12,31 +12,41 @@ from tests.harness.workloads import prompt
 
 pytestmark = pytest.mark.emulated  # equal tokens need float32
 
-SETUPS = [grouped(Setup()), grouped(Setup(asynchronous=False, grammars="guidance"))]
-SETUPS.append(grouped(Setup(pcp=2, mode="NONE"), pytest.mark.slow))  # test_hand_over.py has PCP too
-ON_SEVERAL_RANKS = (lossless.minimum_length, lossless.cache_reset, lossless.seeds)
+SYNC, PCP = Setup(asynchronous=False, grammars="guidance"), Setup(pcp=2, mode="NONE")
+CASES = {
+    Setup(): lossless.ALL,
+    # Under sync scheduling, the runner has every token, and so no history to rebuild.
+    SYNC: [case for case in lossless.ALL if case is not lossless.preempted_history],
+    PCP: [*lossless.GRAMMAR_CASES, lossless.minimum_length, lossless.cache_reset, lossless.seeds],
+}
 
 
-@pytest.fixture(scope="module", params=SETUPS)
-def bench(request, open_bench):
-    with open_bench(request.param) as bench:
+def on(*setups):
+    return pytest.mark.parametrize("setup", [grouped(setup) for setup in setups])
+
+
+@pytest.fixture
+def bench(setup, open_bench):
+    with open_bench(setup) as bench:
         yield bench
 
 
-@pytest.mark.parametrize("case", lossless.ALL)
+@pytest.mark.parametrize(
+    ("setup", "case"),
+    [
+        pytest.param(setup, case, id=f"{setup}-{case.__name__}", marks=grouped(setup, *slow).marks)
+        for setup, slow in [(Setup(), []), (SYNC, []), (PCP, [pytest.mark.slow])]
+        for case in CASES[setup]
+    ],
+)
 def test_speculation_changes_nothing(bench, plain, case):
-    if bench.setup.pcp > 1 and case not in (*lossless.GRAMMAR_CASES, *ON_SEVERAL_RANKS):
-        pytest.skip("one rank is enough")
-    if case is lossless.preempted_history and not bench.setup.asynchronous:
-        pytest.skip("under sync scheduling, the runner has every token")
     case(bench, plain(bench.setup))
 
 
+@on(Setup(), SYNC)
 def test_a_row_with_no_real_drafts_gains_one_token(bench, plain):
     """In a reused slot, after a preemption, and after sitting out a step at the length limit."""
     setup = bench.setup
-    if setup.pcp > 1:
-        pytest.skip("the plain engine has another length limit")
     at_limit = [Request(prompt(setup.max_len - 5, i), 9, arrives_at=4 * i) for i in range(4)]
     rows = []
     for requests in (workloads.preemption(setup), [Request(prompt(5), 60), *at_limit]):
@@ -67,11 +77,10 @@ TOP = {"temperature": 0.7, "top_k": 20, "top_p": 0.9}
         (TOP | {"repetition_penalty": 1.1, "presence_penalty": 0.5}, 38, 51),
     ],
 )
+@on(Setup())
 def test_a_step_is_verified_in_fewer_ops_than_the_hosts_and_with_no_wait(
     bench, sampling, ours, hosts
 ):
-    if bench.setup != Setup():
-        pytest.skip("one engine is enough")
     requests = [Request(prompt(5, i), 7, sampling=sampling) for i in range(4)]
     run = bench.engine.generate(requests, count_ops=True)
     full = [step["sampling_cost"] for step in run.steps if step["offered"] == [bench.setup.k] * 4]
@@ -131,9 +140,8 @@ def departures(bench, requests=36, length=32):
 Z_LIMIT, KS_LIMIT = 3.3, 1.95  # each is passed by chance once in a thousand seeds
 
 
+@on(Setup())
 def test_at_temperature_1_the_distribution_is_the_targets(bench):
-    if bench.setup != Setup():
-        pytest.skip("one engine is enough")
     z, ks = departures(bench)
     assert z < Z_LIMIT
     assert ks < KS_LIMIT
