@@ -13,6 +13,12 @@ from tests.harness.engine import Setup
 MAX_TOKENS = 64
 
 
+@pytest.fixture(autouse=True)
+def forked_workers(monkeypatch):
+    """It saves importing vLLM in each process. tests/packaging serves in a plain environment."""
+    monkeypatch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "fork")
+
+
 def chat_all(server, prompts):
     """Each chat's prompt and output ids."""
 
