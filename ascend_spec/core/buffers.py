@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ascend_spec.core.step import PLAN_FIELDS, Shape, Sizes
 
-# Keeps each position's slice 512-byte aligned, so that no two cores write one cache line.
+# Keeps each position's slice 512-byte aligned, as a tensor of its own would be.
 _ALIGNMENT = 128
 
 

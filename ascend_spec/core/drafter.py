@@ -148,7 +148,7 @@ class Drafter:
             interleave=layout.interleave,
             pcp_size=layout.pcp_size,
             pcp_rank=layout.pcp_rank,
-            cores=self.sizes.num_positions,
+            cores=ops.vector_cores(),
         )
 
     def forward(self, position: Position, host: Host, states: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ascend_spec.core.buffers import TargetBuffers
 from ascend_spec.hosts.common import adapter
+from ascend_spec.ops.counts import last_launches
 from ascend_spec_graph.cost import counting_cost, recording_collectives
 
 _watch = adapter.load("watch")
@@ -79,6 +80,8 @@ class Meter:
         if cost.attention_updates:  # it replayed the graph of the target's size
             work = {name: count + _in_graphs[size][name] for name, count in work.items()}
         counts = {name: count for name, count in vars(cost).items() if name != "ops"}
+        for kernel, own in last_launches().items():
+            counts |= {f"{kernel}.{name}": count for name, count in own.items()}
         self._metered.append({"eager_ops": len(cost.ops), **counts, **work})
         return drafts
 

@@ -33,3 +33,9 @@ def load() -> Path:
         ) from error
     self_test()
     return library
+
+
+@functools.cache
+def vector_cores() -> int:
+    """Of the current card. It is the best value for fill_metadata's `cores`."""
+    return int(torch.get_device_module("npu").get_device_properties().vector_core_num)

@@ -3,8 +3,10 @@
 When CANN cannot launch a kernel, its launch stub prints a line and reports success. The drafter
 would then read buffers that nothing had written.
 
-The step has one request with 14 cached tokens, in the blocks 7 and 4 of 16 tokens each. The target
-has verified the drafts 21, 30 and 31. It accepted the first, and sampled 22 in place of the second.
+The first request has 14 cached tokens, in the blocks 7 and 4 of 16 tokens each. The target has
+verified the drafts 21, 30 and 31. It accepted the first, and sampled 22 in place of the second.
+The second request is two tokens of an unfinished prompt. It runs on another core, so that two
+cores copy to neighbouring bytes.
 """
 
 import ctypes
@@ -14,7 +16,6 @@ from dataclasses import dataclass
 import torch
 
 _UNSET = -7  # what the outputs hold before the launch
-_REST = [_UNSET] * 3  # the rows of a later draft position that one request leaves alone
 
 
 @dataclass(frozen=True)
@@ -25,42 +26,48 @@ class _Case:
     outputs: Mapping[str, object]
 
 
-_PLAN = [[1, 0, 0, 0, 0, 0, 0, 0], [0, 0, 14, 4, 3, -1, 0, 0]]
-_ACCEPTED = {"next_ids": [22], "rejected": [2], "seq_lens": [[18], [17], [18]]}
+_PLAN = [[2, 0, 0, 0, 0, 0, 0, 0], [0, 0, 14, 4, 3, -1, 0, 0], [4, 4, 3, 2, 0, 9, 0, 0]]
+_ACCEPTED = {"next_ids": [22, 9], "rejected": [2, 0], "seq_lens": [[18, 5], [17, 6], [18, 7]]}
 _ONE_RANK = {"world": 1, "rank": 0, "interleave": 1, "pcp_size": 1, "pcp_rank": 0}
+
+
+def _later(*values: list[int], width: int) -> list[list[int]]:
+    """The rows of the later draft positions, which use only their first entries."""
+    return [row + [_UNSET] * (width - len(row)) for row in values]
+
 
 _CASES = (
     _Case(
         "accept_tokens",
-        inputs={"plan": _PLAN, "sampled": [[21, 22, -1, -1]]},
+        inputs={"plan": _PLAN, "sampled": [[21, 22, -1, -1], [50, -1, -1, -1]]},
         scalars={"vocab_size": 100, "max_model_len": 32},
-        outputs={**_ACCEPTED, "valid_counts": [2]},
+        outputs={**_ACCEPTED, "valid_counts": [2, 0]},
     ),
     _Case(
         "fill_metadata",
         inputs={
             "plan": _PLAN,
             **_ACCEPTED,
-            "target_ids": [20, 21, 30, 31],
-            "source_table": [[7, 4]],
+            "target_ids": [20, 21, 30, 31, 40, 41],
+            "source_table": [[7, 4], [5, 0]],
         },
         scalars={
-            "num_rows": 4,
-            "num_reqs": 1,
+            "num_rows": 6,
+            "num_reqs": 2,
             "max_model_len": 32,
             "block_size": 16,
-            "cores": 3,
+            "cores": 2,
             **_ONE_RANK,
         },
         outputs={
-            "input_ids": [21, 22, 22, 22],
-            "sample_rows": [1],
-            "sample_sources": [0],
-            "positions": [[14, 15, 16, 17], [16, *_REST], [17, *_REST]],
-            "slots": [[126, 127, 64, 65], [64, *_REST], [65, *_REST]],
-            "block_tables": [[[7, 4]]] * 3,
-            "visible_keys": [[15, 16, 17, 18], [17, *_REST], [18, *_REST]],
-            "exact_rows": [[_UNSET], [1], [1]],
+            "input_ids": [21, 22, 22, 22, 41, 9],
+            "sample_rows": [1, 5],
+            "sample_sources": [0, 1],
+            "positions": [[14, 15, 16, 17, 3, 4], *_later([16, 5], [17, 6], width=6)],
+            "slots": [[126, 127, 64, 65, 83, 84], *_later([64, 85], [65, 86], width=6)],
+            "block_tables": [[[7, 4], [5, _UNSET]]] * 3,
+            "visible_keys": [[15, 16, 17, 18, 4, 5, 6, 7], *_later([17, 6], [18, 7], width=8)],
+            "exact_rows": [[_UNSET, _UNSET], [1, 7], [1, 7]],
         },
     ),
 )

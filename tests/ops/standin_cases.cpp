@@ -2,6 +2,7 @@
 // Prints a line for each: its name, a tab, and "ok" or the rule that it broke.
 #include <iostream>
 
+#include "../../ops/ascend_spec_kernels/kernels/lanes.h"
 #include "kernel_operator.h"
 
 using namespace AscendC;
@@ -35,10 +36,43 @@ struct Kernel {
     DataCopyPad(ub[to], gm, {1, bytes, 0, 0, 0}, {true, 0, padding, 5});
   }
   void Out(uint32_t to = 0) { DataCopyPad(gm[to], ub, {1, 4, 0, 0, 0}); }
+  void Set(int32_t value) {
+    Duplicate(ub, value, 32);
+    PipeBarrier<PIPE_V>();
+  }
+  void GatherAt(uint32_t byteOffset, uint32_t to = 16) {
+    TBuf<TPosition::VECCALC> buffer;
+    pipe.InitBuffer(buffer, 32);
+    Duplicate(buffer.Get<uint32_t>(), byteOffset, 8);
+    PipeBarrier<PIPE_V>();
+    Gather(ub[to], ub, buffer.Get<uint32_t>(), 0, 8);
+  }
   void Flush() { DataCacheCleanAndInvalid<int32_t, CacheLine::SINGLE_CACHE_LINE>(gm); }
 };
 
 void Expect(bool holds) { standin::Require(holds, "unexpected value"); }
+
+void ExpectCounts(int64_t scalar, int64_t transfers, int64_t bytes, int64_t vector) {
+  const standin::Counts& counts = standin::CoreCounts();
+  Expect(counts.scalarAccesses == scalar && counts.transfers == transfers &&
+         counts.bytes == bytes && counts.vectorInstructions == vector);
+}
+
+// The kernels' division, from the smallest and the largest remainder, and near the end of int32.
+void Divide(Kernel& k) {
+  constexpr int32_t count = ascend_spec::kDivideRange;
+  ascend_spec::Lanes counting, x, quotient;
+  counting.InitCounting(&k.pipe, count);
+  x.Init(&k.pipe, count);
+  quotient.Init(&k.pipe, count);
+  k.gm.SetGlobalBuffer(memory, count);
+  for (int32_t divisor = 1; divisor < 1 << 30; divisor += divisor < 300 ? 1 : divisor) {
+    for (int32_t least : {0, divisor - 1, INT32_MAX - count}) {
+      quotient.SetQuotient(x.SetSum(counting, least, count), least, divisor).Store(k.gm);
+      for (int32_t i = 0; i < count; ++i) Expect(memory[i] == (least + i) / divisor);
+    }
+  }
+}
 
 void Case(const char* name, uint32_t blocks, void (*body)(Kernel&)) {
   std::cout << name << '\t';
@@ -69,7 +103,30 @@ int main() {
        Order<HardEvent::MTE2_S>(); Expect(k.ub.GetValue(7) == poison));
   CASE(blocks_are_shuffled, 40, static int seen = 0, inPlace = 0;
        inPlace += GetBlockIdx() == seen++; Expect(inPlace < 40));
+  CASE(each_core_is_counted, 2, k.In(12); PipeBarrier<PIPE_ALL>(); k.ub.GetValue(0);
+       k.ub.SetValue(0, k.gm.GetValue(0)); PipeBarrier<PIPE_ALL>(); k.Set(1);
+       PipeBarrier<PIPE_ALL>(); k.Out(64 + GetBlockIdx()); ExpectCounts(3, 2, 16, 1));
+  CASE(vector_in_place, 1, k.Set(-7); ShiftRight(k.ub, k.ub, 1, 8); Order<HardEvent::V_S>();
+       Expect(k.ub.GetValue(7) == -4 && k.ub.GetValue(8) == -7));
+  CASE(gather, 1, CreateVecIndex(k.ub, 10, 16); k.GatherAt(12); Order<HardEvent::V_S>();
+       Expect(k.ub.GetValue(16) == 13));
+  CASE(division_is_exact, 1, Divide(k));
 
+  CASE(vector_before_vector, 1, Duplicate(k.ub, 1, 8); Adds(k.ub, k.ub, 1, 8));
+  CASE(vector_before_copy_in, 1, k.In(); Adds(k.ub[8], k.ub, 1, 8));
+  CASE(index_before_copy_out, 1, k.Out(); Order<HardEvent::MTE3_V>(); CreateVecIndex(k.ub, 0, 8));
+  CASE(misaligned_vector, 1, Adds(k.ub[16], k.ub[1], 1, 8));
+  CASE(vector_past_ub, 1, Duplicate(k.ub, 1, 33));
+  CASE(negative_count, 1, Duplicate(k.ub, 1, -1));
+  CASE(too_many_repeats, 1, Duplicate(k.Buffer(65536), 1, 255 * 64 + 1));
+  CASE(partial_overlap, 1, Add(k.ub[8], k.ub[8], k.ub, 16));
+  CASE(vector_overflow, 1, k.Set(65536); Mul(k.ub, k.ub, k.ub, 8));
+  CASE(long_shift, 1, ShiftRight(k.ub, k.ub, 33, 8));
+  CASE(gather_in_place, 1, k.GatherAt(0, 0));
+  CASE(gather_past_ub, 1, k.GatherAt(128));
+  CASE(gather_of_half_an_element, 1, k.GatherAt(2));
+  CASE(cast_in_place, 1, TBuf<TPosition::VECCALC> both; k.pipe.InitBuffer(both, 64);
+       Cast(both.Get<int64_t>(), both.Get<int32_t>(), RoundMode::CAST_NONE, 8));
   CASE(misaligned_ub, 1, k.In(4, 1));
   CASE(past_ub, 1, k.ub.GetValue(32));
   CASE(copy_past_ub, 1, k.In(132));

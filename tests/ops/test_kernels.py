@@ -35,7 +35,7 @@ class Request:
 
 @st.composite
 def layouts(draw):
-    block_size = draw(st.sampled_from([16, 128]))
+    block_size = draw(st.sampled_from([16, 48, 128, 300]))
     pcp_size, dcp_size = draw(st.integers(1, 4)), draw(st.integers(1, 2))
     rank = draw(st.integers(0, pcp_size * dcp_size - 1))
     interleave = draw(st.sampled_from([1, 4, block_size]))
@@ -75,7 +75,7 @@ def steps(draw):
         requests=batch,
         sampled=torch.tensor(sampled, dtype=torch.int32),
         padding=draw(st.integers(0, 3)),
-        cores=draw(st.sampled_from([1, 2, k, 40])),
+        cores=draw(st.sampled_from([1, 2, k, 40, 65535])),
     )
 
 
@@ -115,6 +115,32 @@ def assert_holds(buffer, expected, name):
 )
 @given(steps())
 def test_kernels_equal_the_oracle(step):
+    assert_equals_the_oracle(step)
+
+
+@pytest.mark.parametrize("first_block", [0, 3])
+def test_a_table_row_that_takes_several_copies(first_block):
+    """The decoding request's position 0 fills one copy exactly, and its others need a second."""
+    length = (4096 + first_block) * 16
+    batch = [Request(length - 4, 4, 3, -1, 0, first_block), Request(139_000, 9, 0, 5, 0, 4100)]
+    sampled = torch.tensor([[1, 2, 3, 4]] * 2, dtype=torch.int32)
+    sizes = {"layout": KVLayout(16), "k": 3, "max_len": 140_000, "padding": 1, "cores": 2}
+    assert_equals_the_oracle(SimpleNamespace(requests=batch, sampled=sampled, **sizes))
+
+
+def test_accept_tokens_with_more_batches_than_cores_and_extreme_ids():
+    count, generator = 41 * 64 + 3, torch.Generator().manual_seed(0)
+    ids = torch.tensor([0, 1, 2, VOCAB - 1] * 6 + [VOCAB, -1, 2**31 - 1, -(2**31)])
+    sampled = ids[torch.randint(len(ids), (count, 11), generator=generator)].int()
+    batch = [Request(index % 50, 11, 10, -1, 0, 0) for index in range(count)]
+    plan = StepPlan(*np.array([astuple(request)[:-1] for request in batch]).T)
+    drafter = make_drafter(3, Shape(1, count), KVLayout(64), torch.ones(1), torch.ones(1, 1), 60)
+    drafter.accept(plan, sampled.npu())
+    for name, expected in oracle.accept_tokens(batch, sampled, VOCAB, 60, 3).items():
+        assert getattr(drafter.buffers, name).cpu()[..., :count].tolist() == expected.tolist(), name
+
+
+def assert_equals_the_oracle(step):
     layout, live = step.layout, len(step.requests)
     *columns, first_blocks = np.array([astuple(request) for request in step.requests]).T
     plan = StepPlan(*columns)

@@ -35,6 +35,9 @@ def test_the_counts_of_a_decode_step_beside_the_stock_drafters(tool, pair, tmp_p
             "draft_rows": batch * 4 + 2 * batch,
             "collectives": 0,
         }
+        kernels = ours["kernels"]
+        assert (kernels["fill_metadata"]["cores"], stock["kernels"]) == (batch, {})
+        assert kernels["accept_tokens"]["bytes"] == 76 * batch
         assert stock["step"]["draft_rows"] == 3 * batch * 4
         assert stock["step"]["eager_ops"] > 80
         assert ours["same_text_as_plain"] == stock["same_text_as_plain"] == 1
@@ -54,6 +57,20 @@ def test_a_crash_of_the_host_without_the_plugin_is_a_result(tmp_path):
     assert "Recommended (plain decoding failed)" in text
     assert results.data()["cases"][0]["ours"]["speed_over_plain"] is None
     assert "K=1 B=1 PCP=2" in results.plot()
+
+
+def test_the_kernels_counts_are_printed_where_the_device_has_them(tmp_path):
+    results, case = Results("emulated"), Case(pcp=1, k=1, batch=1, context=0)
+    results.of(case, "plain").failure = results.of(case, "stock").failure = "not run"
+    ours = results.of(case, "ours")
+    ours.samples = [Sample(20.0, [Completion([1, 2], steps=[(5, 1)])], [{"host_ms": 2.0}])]
+    ours.counts = [defaultdict(int)]
+    assert "a launch" not in results.text(tmp_path / "p.svg")
+    names = ("cores", "bytes", "scalar_accesses", "transfers", "vector_instructions")
+    for name, count in zip(names, (48, 4240576, 279, 90, 319), strict=True):
+        ours.counts[0][f"fill_metadata.{name}"] = count
+    words = " ".join(results.text(tmp_path / "p.svg").split())
+    assert "K=1 B=1 fill_metadata 48 4240576 279 90 319" in words
 
 
 def memory_shares(device, pcp):

@@ -20,6 +20,13 @@ _COUNTS = {
     "draft_rows": "rows",
     "collectives": "collectives",
 }
+_KERNEL_COUNTS = {
+    "cores": "cores",
+    "bytes": "bytes",
+    "scalar_accesses": "scalar",
+    "transfers": "copies",
+    "vector_instructions": "vector",
+}
 
 
 @dataclass(frozen=True, order=True)
@@ -84,6 +91,17 @@ def _same_text(own: Series, plain: Series) -> float | None:
     return sum(same) / len(same) if same else None
 
 
+def _kernel_counts(steps: list[dict[str, float]]) -> dict[str, dict[str, float]]:
+    """By kernel. Empty for the stock drafter, and on a device that does not count."""
+    kernels = [key.removesuffix(".cores") for key in steps[0] if key.endswith(".cores")]
+    return {
+        kernel: {
+            name: median(step[f"{kernel}.{name}"] for step in steps) for name in _KERNEL_COUNTS
+        }
+        for kernel in kernels
+    }
+
+
 def _verdict(gain: float | None) -> str:
     if gain is None:
         return "plain decoding failed"
@@ -119,6 +137,7 @@ class Results:
             "host_ms": _spread(_host_ms(own)),
             "host_time_over_stock": _ratio(_host_ms(own), _host_ms(stock)),
             "step": {name: median(step[name] for step in own.counts) for name in _COUNTS},
+            "kernels": _kernel_counts(own.counts),
             "buffer_mib": own.buffer_bytes / 2**20,
         }
 
@@ -159,7 +178,7 @@ class Results:
         return bar_chart(f"Decoding speed. Device: {self.device}", ("", "tokens/s"), labels, series)
 
     def text(self, plot: Path) -> str:
-        overall, per_step, notes = [], [], []
+        overall, per_step, per_kernel, notes = [], [], [], []
         for case, drafter in ((case, name) for case in self.cases for name in DRAFTERS):
             own = self._figures(case, drafter)
             if "failure" in own:
@@ -168,6 +187,8 @@ class Results:
             overall.append([case, drafter, *_overall_cells(own)])
             if drafter != "plain":
                 per_step.append([case, drafter, *_step_cells(own)])
+                for kernel, counts in own["kernels"].items():
+                    per_kernel.append([case, kernel, *(f"{n:.0f}" for n in counts.values())])
         flags, gain = self._recommended()
         if self.device == "emulated":
             notes.append(
@@ -176,11 +197,13 @@ class Results:
         notes += [f"The plot is {plot}", f"Recommended ({_verdict(gain)}):"]
         overall_headers = ["tokens/s", "ms/token", "over plain", "length", "same text"]
         step_headers = [*_COUNTS.values(), "host ms", "over stock", "buffers, MiB"]
+        kernel_headers = ["a launch", "kernel", *_KERNEL_COUNTS.values()]
         return "\n\n".join(
             [
                 "Medians, with the range over repeats.",
                 table(["case", "drafter", *overall_headers], overall),
                 table(["a decode step", "drafter", *step_headers], per_step),
+                *([table(kernel_headers, per_kernel)] if per_kernel else []),
                 "\n".join([*notes, f"  {flags}"]),
             ]
         )

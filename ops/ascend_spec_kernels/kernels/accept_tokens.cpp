@@ -2,9 +2,14 @@
 // sequence length at every draft position.
 //
 // It runs before the graph, because the runner starts copying the counts to the host at once.
-#include "request.h"
+// Each request is a vector lane, and the cores take batches of requests in turn.
+#include "lanes.h"
+#include "launch.h"
 
 namespace ascend_spec {
+
+constexpr int32_t kBatch = 64;  // requests: the lanes that the vector unit takes at once
+constexpr int32_t kMostCores = 40;  // that the smaller A2 and A3 chips have
 
 class AcceptTokens {
  public:
@@ -12,65 +17,89 @@ class AcceptTokens {
                               GM_ADDR validCounts, GM_ADDR rejected, GM_ADDR seqLens,
                               const AcceptArgs& args) {
     args_ = args;
-    plan_.Init(pipe, plan, (1 + args.numReqs) * kPlanFields);
-    sampled_.Init(pipe, sampled, args.numReqs * args.sampledWidth);
-    nextIds_.Init(pipe, nextIds, args.numReqs);
-    validCounts_.Init(pipe, validCounts, args.numReqs);
-    rejected_.Init(pipe, rejected, args.numReqs);
-    seqLens_.Init(pipe, seqLens, args.numPositions * args.maxReqs);
+    Attach(plan_, plan, (1 + args.numReqs) * kPlanFields);
+    Attach(sampled_, sampled, args.numReqs * args.sampledWidth);
+    Attach(nextIdsOut_, nextIds, args.numReqs);
+    Attach(validCountsOut_, validCounts, args.numReqs);
+    Attach(rejectedOut_, rejected, args.numReqs);
+    Attach(seqLensOut_, seqLens, args.numPositions * args.maxReqs);
+
+    const int32_t lanes = Smaller(kBatch, args.numReqs);
+    rowOffsets_.InitCounting(pipe, lanes);
+    rowOffsets_.Multiply(kUnitInts * kIntBytes);
+    rows_.Init(pipe, lanes * kUnitInts);
+    length_.Init(pipe, lanes);
+    next_.Init(pipe, lanes);
+    valid_.Init(pipe, lanes);
+    rejected_.Init(pipe, lanes);
+    allValid_.Init(pipe, lanes);
+    token_.Init(pipe, lanes);
+    scratch_.Init(pipe, lanes);
   }
 
   __aicore__ inline void Run() {
-    for (int32_t first = 0; first < args_.numReqs; first += kWindow) {
-      RunBatch(first, Smaller(kWindow, args_.numReqs - first));
+    const int32_t stride = static_cast<int32_t>(AscendC::GetBlockNum()) * kBatch;
+    first_ = static_cast<int32_t>(AscendC::GetBlockIdx()) * kBatch;
+    for (; first_ < args_.numReqs; first_ += stride) {
+      count_ = Smaller(kBatch, args_.numReqs - first_);
+      ReadPlan();
+      Verify();
+      next_.Store(nextIdsOut_[first_]);
+      valid_.StoreAsInt64(validCountsOut_[first_], rows_);
+      rejected_.Store(rejectedOut_[first_]);
+      WriteLengths();
     }
-    nextIds_.Flush();
-    validCounts_.Flush();
-    rejected_.Flush();
-    seqLens_.Flush();
   }
 
  private:
-  // In batches, so that each position's lengths leave in one copy.
-  __aicore__ inline void RunBatch(int32_t first, int32_t count) {
-    int32_t accepted[kWindow];  // tokens that survived verification
-    for (int32_t i = 0; i < count; ++i) {
-      const Request request = ReadRequest(plan_, first + i);
-      const int32_t length = request.computed + request.scheduled;
-      accepted[i] = length - Verify(first + i, request);
-      seqLens_.Put(first + i, length);
-    }
-    for (int32_t position = 1; position < args_.numPositions; ++position) {
-      for (int32_t i = 0; i < count; ++i) {
-        const int32_t length = accepted[i] + position;
-        // 0 marks a row past the length limit: it writes no KV.
-        seqLens_.Put(position * args_.maxReqs + first + i,
-                     length <= args_.maxModelLen ? length : 0);
+  // Leaves the number of drafts in rejected_, and a prompt's known token, or -1, in next_.
+  __aicore__ inline void ReadPlan() {
+    static_assert(kPlanFields == kUnitInts, "a row of the plan must be one unit of UB");
+    rows_.Load(plan_[(1 + first_) * kPlanFields], count_ * kPlanFields);
+    Column(kComputed, length_);
+    length_.Add(Column(kScheduled, token_));
+    Column(kDrafts, rejected_);
+    Column(kKnownNext, next_);
+  }
+
+  __aicore__ inline void Verify() {
+    allValid_.SetIsBelow(next_, 0);  // the sampler's row for an unfinished prompt means nothing
+    next_.AtLeast(0);
+    valid_.SetAll(0, count_);
+    const int32_t width = args_.sampledWidth;
+    for (int32_t column = 0; column < width; ++column) {
+      if (column % kUnitInts == 0) {
+        const int32_t columns = Smaller(kUnitInts, width - column);
+        rows_.LoadRows(sampled_[first_ * width + column], count_, columns, width);
       }
+      Column(column % kUnitInts, token_);
+      valid_.Add(allValid_.KeepWithin(token_, args_.vocabSize, scratch_));
+      next_.Add(token_.AtLeast(0).Subtract(next_).Multiply(allValid_));  // the token, if valid
+    }
+    rejected_.Add(1).Subtract(valid_).AtLeast(0).Multiply(scratch_.SetSmaller(valid_, 1));
+  }
+
+  __aicore__ inline void WriteLengths() {
+    length_.Store(seqLensOut_[first_]);
+    length_.Subtract(rejected_);
+    for (int32_t position = 1; position < args_.numPositions; ++position) {
+      // 0 marks a row that one more token takes past the length limit: it writes no KV.
+      scratch_.SetIsBelow(length_, args_.maxModelLen);
+      scratch_.Multiply(length_.Add(1)).Store(seqLensOut_[position * args_.maxReqs + first_]);
     }
   }
 
-  // Writes the next token and the counts, and returns the number of rejected drafts.
-  __aicore__ inline int32_t Verify(int32_t index, const Request& request) {
-    int32_t valid = 0;
-    int32_t next = Larger(request.knownNext, 0);
-    while (request.knownNext < 0 && valid < args_.sampledWidth) {
-      const int32_t token = sampled_.At(index * args_.sampledWidth + valid);
-      if (token < 0 || token >= args_.vocabSize) break;
-      next = token;
-      ++valid;
-    }
-    const int32_t rejected = valid > 0 ? Larger(request.drafts + 1 - valid, 0) : 0;
-    nextIds_.Put(index, next);
-    validCounts_.Put(index, valid);
-    rejected_.Put(index, rejected);
-    return rejected;
+  __aicore__ inline Lanes& Column(int32_t column, Lanes& into) {
+    return into.SetGathered(rows_, scratch_.SetSum(rowOffsets_, column * kIntBytes, count_));
   }
 
   AcceptArgs args_;
-  Reader<int32_t> plan_, sampled_;
-  Writer<int32_t> nextIds_, rejected_, seqLens_;
-  Writer<int64_t> validCounts_;
+  int32_t first_, count_;  // the batch
+  Ints plan_, sampled_, nextIdsOut_, rejectedOut_, seqLensOut_;
+  AscendC::GlobalTensor<int64_t> validCountsOut_;
+  Lanes rows_, rowOffsets_;  // a unit for each request, and where each starts, in bytes
+  Lanes length_, next_, valid_, rejected_, token_, scratch_;
+  Lanes allValid_;  // 1 while every token of the row has been valid
 };
 
 }  // namespace ascend_spec
@@ -87,9 +116,10 @@ extern "C" __global__ __aicore__ void accept_tokens(
   kernel.Run();
 }
 
-// One core: the work is a few values a request, less than the cost of starting another.
 void ascend_spec::LaunchAcceptTokens(void* stream, const AcceptBuffers& at, AcceptArgs args) {
-  ASCEND_SPEC_LAUNCH(accept_tokens, 1, stream, at.plan, at.sampled, at.nextIds, at.validCounts,
+  const int32_t batches = (args.numReqs + kBatch - 1) / kBatch;
+  const uint32_t cores = batches < kMostCores ? batches : kMostCores;
+  ASCEND_SPEC_LAUNCH(accept_tokens, cores, stream, at.plan, at.sampled, at.nextIds, at.validCounts,
                      at.rejected, at.seqLens, args.numReqs, args.sampledWidth, args.vocabSize,
                      args.maxModelLen, args.numPositions, args.maxReqs);
 }

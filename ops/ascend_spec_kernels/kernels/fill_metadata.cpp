@@ -2,104 +2,94 @@
 // block table and visible keys, and position 0's shifted ids and sample rows.
 //
 // It runs inside the graph, so all that varies between steps is read from device memory.
-// Cores share the work by draft position, and so never write the same buffer.
-#include "request.h"
+// Each core takes some consecutive requests, through all positions. Whatever grows with the context
+// or with a prompt is copied or computed as vectors. The scalar unit has a few values a request.
+#include "first_rows.h"
 
 namespace ascend_spec {
 
-constexpr int32_t kNoSlot = -1;
+constexpr int32_t kTableTile = 4096;  // entries of a block table in one copy
 
 class FillMetadata {
  public:
-  __aicore__ inline void InitInputs(AscendC::TPipe* pipe, GM_ADDR plan, GM_ADDR seqLens,
-                                    GM_ADDR nextIds, GM_ADDR rejected, GM_ADDR targetIds,
-                                    GM_ADDR sourceTable, const MetadataArgs& args) {
+  __aicore__ inline void Init(AscendC::TPipe* pipe, GM_ADDR plan, GM_ADDR seqLens, GM_ADDR nextIds,
+                              GM_ADDR rejected, GM_ADDR targetIds, GM_ADDR sourceTable,
+                              GM_ADDR inputIds, GM_ADDR sampleRows, GM_ADDR sampleSources,
+                              GM_ADDR positions, GM_ADDR slots, GM_ADDR blockTables,
+                              GM_ADDR visibleKeys, GM_ADDR exactRows, const MetadataArgs& args) {
     args_ = args;
-    plan_.Init(pipe, plan, (1 + args.numReqs) * kPlanFields);
-    seqLens_.Init(pipe, seqLens, args.numPositions * args.maxReqs);
-    nextIds_.Init(pipe, nextIds, args.numReqs);
-    rejected_.Init(pipe, rejected, args.numReqs);
-    targetIds_.Init(pipe, targetIds, args.numTargetIds);
-    sourceTable_.Init(pipe, sourceTable, args.numReqs * args.tableWidth);
-  }
+    const int64_t core = AscendC::GetBlockIdx(), cores = AscendC::GetBlockNum();
+    begin_ = static_cast<int32_t>(core * args.numReqs / cores);
+    end_ = static_cast<int32_t>((core + 1) * args.numReqs / cores);
+    const int32_t own = end_ - begin_;
+    const int32_t perPosition = args.numPositions * args.maxReqs;
+    const int32_t rows = args.numPositions * args.maxRows;
 
-  __aicore__ inline void InitOutputs(AscendC::TPipe* pipe, GM_ADDR inputIds, GM_ADDR sampleRows,
-                                     GM_ADDR sampleSources, GM_ADDR positions, GM_ADDR slots,
-                                     GM_ADDR blockTables, GM_ADDR visibleKeys, GM_ADDR exactRows) {
-    inputIds_.Init(pipe, inputIds, args_.numRows);
-    sampleRows_.Init(pipe, sampleRows, args_.numReqs);
-    sampleSources_.Init(pipe, sampleSources, args_.numReqs);
-    positions_.Init(pipe, positions, args_.numPositions * args_.maxRows);
-    slots_.Init(pipe, slots, args_.numPositions * args_.maxRows * args_.pcpSize);
-    blockTables_.Init(pipe, blockTables, args_.numPositions * args_.maxReqs * args_.tableWidth);
-    visibleKeys_.Init(pipe, visibleKeys, args_.numPositions * args_.maxReqs * VerifyRows());
-    exactRows_.Init(pipe, exactRows, args_.numPositions * args_.maxReqs);
+    header_.Init(pipe, plan, 1, 1);
+    plan_.Init(pipe, plan, (1 + args.numReqs) * kPlanFields, own * kPlanFields);
+    seqLens_.Init(pipe, seqLens, perPosition, own);
+    nextIds_.Init(pipe, nextIds, args.numReqs, own);
+    rejected_.Init(pipe, rejected, args.numReqs, own);
+    blockIds_.Init(pipe, sourceTable, args.numReqs * args.tableWidth, 1);
+    sampleRows_.Init(pipe, sampleRows, args.numReqs, own);
+    sampleSources_.Init(pipe, sampleSources, args.numReqs, own);
+    positions_.Init(pipe, positions, rows, own);
+    slots_.Init(pipe, slots, rows * args.pcpSize, own * args.pcpSize);
+    visibleKeys_.Init(pipe, visibleKeys, perPosition * VerifyRows(), own * VerifyRows());
+    exactRows_.Init(pipe, exactRows, perPosition, own);
+
+    firstRows_.Init(pipe, targetIds, sourceTable, inputIds, positions, slots, args);
+    Attach(sourceTable_, sourceTable, args.numReqs * args.tableWidth);
+    Attach(blockTables_, blockTables, perPosition * args.tableWidth);
+    blocks_.Init(pipe, Smaller(kTableTile, args.tableWidth));
   }
 
   __aicore__ inline void Run() {
-    liveReqs_ = Smaller(plan_.At(0), args_.numReqs);
-    const int32_t cores = static_cast<int32_t>(AscendC::GetBlockNum());
-    int32_t position = static_cast<int32_t>(AscendC::GetBlockIdx());
-    for (; position < args_.numPositions; position += cores) {
-      if (position == 0) {
-        FillFirstPosition();
+    liveReqs_ = Smaller(header_.At(0), args_.numReqs);
+    if (liveReqs_ <= 0 && begin_ == 0) firstRows_.PadFrom(0);
+    for (int32_t index = begin_; index < end_; ++index) {
+      const Request request = RequestAt(index);
+      if (index < liveReqs_) {
+        FillFirstPosition(index, request);
+        FillBlockTables(index, request);
       } else {
-        FillLaterPosition(position);
+        FillPadding(index);
       }
-      for (int32_t index = 0; index < args_.numReqs; ++index) FillKeys(position, index);
+      FillFirstKeys(index, request);
     }
-    inputIds_.Flush();
+    // Position by position, so that the values of each leave in one copy.
+    for (int32_t position = 1; position < args_.numPositions; ++position) {
+      for (int32_t index = begin_; index < end_; ++index) {
+        const int32_t length = SeqLen(position, index);
+        FillLaterRow(position, index, length);
+        FillLaterKeys(position, index, length);
+      }
+    }
     sampleRows_.Flush();
     sampleSources_.Flush();
     positions_.Flush();
     slots_.Flush();
-    blockTables_.Flush();
     visibleKeys_.Flush();
     exactRows_.Flush();
   }
 
  private:
-  // Position 0 runs the target's rows.
-  __aicore__ inline void FillFirstPosition() {
-    int32_t end = 0;
-    for (int32_t index = 0; index < liveReqs_; ++index) {
-      const Request request = ReadRequest(plan_, index);
-      const int32_t start = SeqLen(0, index) - request.scheduled;
-      const int32_t lastAccepted = request.scheduled - 1 - rejected_.At(index);
-      FillRows(index, request, start, lastAccepted);
-      FillFirstSlots(index, request, start);
-      FillSampleRow(index, request, lastAccepted);
-      end = request.rowStart + LocalRows(request);
-    }
-    inputIds_.Fill(end, args_.numRows, 0);
-    positions_.Fill(end, args_.numRows, 0);
-    slots_.Fill(end * args_.pcpSize, args_.numRows * args_.pcpSize, kNoSlot);
-    sampleRows_.Fill(liveReqs_, args_.numReqs, 0);
-    sampleSources_.Fill(liveReqs_, args_.numReqs, 0);
+  __aicore__ inline void FillFirstPosition(int32_t index, const Request& request) {
+    const int32_t start = SeqLen(0, index) - request.scheduled;
+    const int32_t lastAccepted = request.scheduled - 1 - rejected_.At(index);
+    firstRows_.Write(index, request, start, lastAccepted, nextIds_.At(index));
+    if (index == liveReqs_ - 1) firstRows_.PadFrom(request.rowStart + LocalRows(request));
+    FillSampleRow(index, request, lastAccepted);
   }
 
-  __aicore__ inline void FillRows(int32_t index, const Request& request, int32_t start,
-                                  int32_t lastAccepted) {
-    const int32_t next = nextIds_.At(index);
-    for (int32_t row = 0; row < LocalRows(request); ++row) {
-      const int32_t offset = OffsetOfRow(request, row);
-      const int32_t id =
-          offset < lastAccepted ? targetIds_.At(request.tokenStart + offset + 1) : next;
-      inputIds_.Put(request.rowStart + row, Larger(id, 0));  // -1 stands for an absent draft
-      positions_.Put(request.rowStart + row, offset < request.scheduled ? start + offset : 0);
+  // A padding request reads block 0, which is no one's.
+  __aicore__ inline void FillPadding(int32_t index) {
+    sampleRows_.Put(index, 0);
+    sampleSources_.Put(index, 0);
+    blocks_.SetAll(0, 1);
+    for (int32_t position = 0; position < args_.numPositions; ++position) {
+      blocks_.Store(blockTables_[TableRow(position, index)]);
     }
-  }
-
-  // A request has pcpSize slots for each local row. The keys of a split prefill are gathered from
-  // all ranks, so its slots cover the whole padded chunk. Other rows use every pcpSize-th slot.
-  __aicore__ inline void FillFirstSlots(int32_t index, const Request& request, int32_t start) {
-    const int32_t first = request.rowStart * args_.pcpSize;
-    const int32_t stride = request.halfRows > 0 ? 1 : args_.pcpSize;
-    for (int32_t offset = 0; offset < request.scheduled; ++offset) {
-      PutSlot(first + offset * stride, stride, Slot(index, start + offset));
-    }
-    slots_.Fill(first + request.scheduled * stride, first + LocalRows(request) * args_.pcpSize,
-                kNoSlot);
   }
 
   // The row to draft from, and where it lies once every rank's sampled rows are gathered.
@@ -117,52 +107,73 @@ class FillMetadata {
   }
 
   // Later positions run one row a request: the last token of its sequence.
-  __aicore__ inline void FillLaterPosition(int32_t position) {
-    const int32_t first = position * args_.maxRows;
-    for (int32_t index = 0; index < args_.numReqs; ++index) {
-      const int32_t length = SeqLen(position, index);
-      positions_.Put(first + index, Larger(length - 1, 0));
-      PutSlot((first + index) * args_.pcpSize, args_.pcpSize,
-              length > 0 ? Slot(index, length - 1) : kNoSlot);
+  __aicore__ inline void FillLaterRow(int32_t position, int32_t index, int32_t length) {
+    const int32_t row = position * args_.maxRows + index;
+    positions_.Put(row, Larger(length - 1, 0));
+    slots_.Put(row * args_.pcpSize, length > 0 ? Slot(index, length - 1) : kNoSlot);
+    for (int32_t gap = 1; gap < args_.pcpSize; ++gap) {
+      slots_.Put(row * args_.pcpSize + gap, kNoSlot);
     }
   }
 
-  // Which keys a request's attention reads. Counts start at the draft window's first block.
-  __aicore__ inline void FillKeys(int32_t position, int32_t index) {
-    const bool live = index < liveReqs_;
-    const Request request = live ? ReadRequest(plan_, index) : Request{};
-    // A prompt chunk's rows reach back before any window, so position 0 has one only to verify.
-    const int32_t firstBlock = position > 0 || request.drafts > 0 ? request.firstBlock : 0;
-    const int32_t skipped = firstBlock * Span();
-    const int32_t length = request.computed + request.scheduled;
-    // What the host can know without the sampler's result (core/key_lengths.py).
-    const int32_t bound =
-        Larger(Smaller(length + position, args_.maxModelLen) - skipped, VerifyRows());
-    FillBlockTable(position, index, firstBlock, live ? (bound + Span() - 1) / Span() : 0);
-
-    const int32_t first = position * args_.maxReqs * VerifyRows();
-    if (position == 0) {
-      for (int32_t row = 0; row < VerifyRows(); ++row) {
-        const int32_t keys = request.computed + row + 1 - skipped;
-        visibleKeys_.Put(first + index * VerifyRows() + row, LocalLength(keys));
-      }
-      return;
+  __aicore__ inline void FillFirstKeys(int32_t index, const Request& request) {
+    const int32_t before = request.computed - FirstBlock(0, request) * Span();
+    for (int32_t row = 0; row < VerifyRows(); ++row) {
+      visibleKeys_.Put(index * VerifyRows() + row, LocalLength(before + row + 1));
     }
-    const int32_t keys = SeqLen(position, index) > 0 ? SeqLen(position, index) - skipped : bound;
-    visibleKeys_.Put(first + index, LocalLength(keys));
+  }
+
+  __aicore__ inline void FillLaterKeys(int32_t position, int32_t index, int32_t length) {
+    const Request request = RequestAt(index);
+    const int32_t bound = KeyBound(position, request);
+    const int32_t keys = length > 0 ? length - request.firstBlock * Span() : bound;
+    visibleKeys_.Put(position * args_.maxReqs * VerifyRows() + index, LocalLength(keys));
     // Of VerifyRows() causal rows over `bound` keys, the one that sees `keys` of them.
     const int32_t copy = Larger(VerifyRows() - 1 - Larger(bound - keys, 0), 0);
     exactRows_.Put(position * args_.maxReqs + index, index * VerifyRows() + copy);
   }
 
-  // Copies only the blocks that attention may read. An idle row reads block 0, which is no one's.
-  __aicore__ inline void FillBlockTable(int32_t position, int32_t index, int32_t firstBlock,
-                                        int32_t blocks) {
-    const int32_t row = (position * args_.maxReqs + index) * args_.tableWidth;
-    if (blocks == 0) blockTables_.Put(row, 0);
-    for (int32_t block = 0; block < blocks; ++block) {
-      blockTables_.Put(row + block, sourceTable_.At(index * args_.tableWidth + firstBlock + block));
+  // A copy starts at a whole unit of UB, so positions share a load only if they start at one block.
+  __aicore__ inline void FillBlockTables(int32_t index, const Request& request) {
+    const int32_t apart = FirstBlock(0, request) != request.firstBlock ? 1 : 0;
+    CopyBlocks(index, request, 0, apart);
+    CopyBlocks(index, request, apart, args_.numPositions);
+  }
+
+  // For the positions in [begin, end), the blocks that attention may read. The last has the most.
+  __aicore__ inline void CopyBlocks(int32_t index, const Request& request, int32_t begin,
+                                    int32_t end) {
+    if (begin == end) return;
+    const int32_t source = index * args_.tableWidth + FirstBlock(begin, request);
+    const int32_t most = BlockCount(end - 1, request);
+    for (int32_t done = 0; done < most; done += kTableTile) {
+      blocks_.Load(sourceTable_[source + done], Smaller(kTableTile, most - done));
+      for (int32_t position = begin; position < end; ++position) {
+        const int32_t count = Smaller(kTableTile, BlockCount(position, request) - done);
+        if (count > 0) blocks_.Store(blockTables_[TableRow(position, index) + done], count);
+      }
     }
+  }
+
+  __aicore__ inline int32_t TableRow(int32_t position, int32_t index) const {
+    return (position * args_.maxReqs + index) * args_.tableWidth;
+  }
+
+  // Keys are counted from the draft window's first block. A prompt chunk's rows reach back before
+  // any window, so position 0 has one only to verify.
+  __aicore__ inline int32_t FirstBlock(int32_t position, const Request& request) const {
+    return position > 0 || request.drafts > 0 ? request.firstBlock : 0;
+  }
+
+  // What the host can know without the sampler's result (core/key_lengths.py).
+  __aicore__ inline int32_t KeyBound(int32_t position, const Request& request) const {
+    const int32_t length = request.computed + request.scheduled + position;
+    const int32_t skipped = FirstBlock(position, request) * Span();
+    return Larger(Smaller(length, args_.maxModelLen) - skipped, VerifyRows());
+  }
+
+  __aicore__ inline int32_t BlockCount(int32_t position, const Request& request) const {
+    return (KeyBound(position, request) + Span() - 1) / Span();
   }
 
   __aicore__ inline int32_t VerifyRows() const { return args_.numPositions + 1; }
@@ -180,15 +191,8 @@ class FillMetadata {
     return index < liveReqs_ ? seqLens_.At(position * args_.maxReqs + index) : 0;
   }
 
-  __aicore__ inline int32_t LocalRows(const Request& request) const {
-    return request.halfRows > 0 ? 2 * request.halfRows : request.scheduled;
-  }
-
-  // A split prefill is cut into 2 * pcpSize chunks. A rank takes one from each end.
-  __aicore__ inline int32_t OffsetOfRow(const Request& request, int32_t row) const {
-    const int32_t half = request.halfRows;
-    if (row < half || half == 0) return args_.pcpRank * half + row;
-    return (2 * args_.pcpSize - 1 - args_.pcpRank) * half + row - half;
+  __aicore__ inline Request RequestAt(int32_t index) {
+    return index < liveReqs_ ? ReadRequest(plan_, index) : Request{};
   }
 
   // Runs of `interleave` tokens go to the ranks in turn.
@@ -196,20 +200,18 @@ class FillMetadata {
     const int32_t run = token / args_.interleave;
     if (run % args_.world != args_.rank) return kNoSlot;
     const int32_t local = run / args_.world * args_.interleave + token % args_.interleave;
-    const int32_t block = sourceTable_.At(index * args_.tableWidth + local / args_.blockSize);
+    const int32_t block = blockIds_.At(index * args_.tableWidth + local / args_.blockSize);
     return block * args_.blockSize + local % args_.blockSize;
   }
 
-  __aicore__ inline void PutSlot(int32_t at, int32_t stride, int32_t slot) {
-    slots_.Put(at, slot);
-    slots_.Fill(at + 1, at + stride, kNoSlot);
-  }
-
   MetadataArgs args_;
+  int32_t begin_, end_;  // this core's requests
   int32_t liveReqs_;
-  Reader<int32_t> plan_, seqLens_, nextIds_, rejected_, targetIds_, sourceTable_;
-  Writer<int32_t> inputIds_, sampleRows_, sampleSources_, positions_, slots_, blockTables_;
-  Writer<int32_t> visibleKeys_, exactRows_;
+  Reader header_, plan_, seqLens_, nextIds_, rejected_, blockIds_;
+  Writer sampleRows_, sampleSources_, positions_, slots_, visibleKeys_, exactRows_;
+  FirstRows firstRows_;
+  Ints sourceTable_, blockTables_;
+  Lanes blocks_;
 };
 
 }  // namespace ascend_spec
@@ -224,17 +226,18 @@ extern "C" __global__ __aicore__ void fill_metadata(
   KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
   AscendC::TPipe pipe;
   ascend_spec::FillMetadata kernel;
-  kernel.InitInputs(&pipe, plan, seqLens, nextIds, rejected, targetIds, sourceTable,
-                    {numRows, numReqs, numPositions, maxReqs, maxRows, tableWidth, numTargetIds,
-                     maxModelLen, blockSize, world, rank, interleave, pcpSize, pcpRank});
-  kernel.InitOutputs(&pipe, inputIds, sampleRows, sampleSources, positions, slots, blockTables,
-                     visibleKeys, exactRows);
+  kernel.Init(&pipe, plan, seqLens, nextIds, rejected, targetIds, sourceTable, inputIds, sampleRows,
+              sampleSources, positions, slots, blockTables, visibleKeys, exactRows,
+              {numRows, numReqs, numPositions, maxReqs, maxRows, tableWidth, numTargetIds,
+               maxModelLen, blockSize, world, rank, interleave, pcpSize, pcpRank});
   kernel.Run();
 }
 
 void ascend_spec::LaunchFillMetadata(uint32_t cores, void* stream, const MetadataBuffers& at,
                                      MetadataArgs args) {
-  ASCEND_SPEC_LAUNCH(fill_metadata, cores, stream, at.plan, at.seqLens, at.nextIds, at.rejected,
+  const uint32_t requests = args.numReqs;
+  const uint32_t used = cores < requests ? cores : requests;  // each core has a request
+  ASCEND_SPEC_LAUNCH(fill_metadata, used, stream, at.plan, at.seqLens, at.nextIds, at.rejected,
                      at.targetIds, at.sourceTable, at.inputIds, at.sampleRows, at.sampleSources,
                      at.positions, at.slots, at.blockTables, at.visibleKeys, at.exactRows,
                      args.numRows, args.numReqs, args.numPositions, args.maxReqs, args.maxRows,

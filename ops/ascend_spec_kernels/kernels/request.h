@@ -10,11 +10,16 @@ struct Request {
   int32_t rowStart, tokenStart, computed, scheduled, drafts, knownNext, halfRows, firstBlock;
 };
 
-__aicore__ inline Request ReadRequest(Reader<int32_t>& plan, int32_t request) {
+__aicore__ inline Request ReadRequest(Reader& plan, int32_t request) {
   const int32_t row = (1 + request) * kPlanFields;
   return {plan.At(row + kRowStart),  plan.At(row + kTokenStart), plan.At(row + kComputed),
           plan.At(row + kScheduled), plan.At(row + kDrafts),     plan.At(row + kKnownNext),
           plan.At(row + kHalfRows),  plan.At(row + kFirstBlock)};
+}
+
+// Its rows of position 0 on this rank.
+__aicore__ inline int32_t LocalRows(const Request& request) {
+  return request.halfRows > 0 ? 2 * request.halfRows : request.scheduled;
 }
 
 }  // namespace ascend_spec

@@ -5,15 +5,18 @@
 #include <cstring>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <numeric>
+#include <optional>
 #include <random>
-#include <tuple>
 #include <unordered_map>
+#include <utility>
 
 namespace standin {
 namespace {
 
 constexpr size_t kLine = 64;  // bytes; the data cache writes back whole lines
+constexpr size_t kWord = 4;   // bytes that share a history: smaller types are judged too strictly
 constexpr size_t kMaxBuffers = 64;
 constexpr int32_t kUsableFlagIds = 6;
 constexpr int32_t kNobody = -1, kSeveral = -2;
@@ -21,19 +24,19 @@ constexpr int32_t kNobody = -1, kSeveral = -2;
 // A vector clock: for each pipe, how many of its instructions are known to be complete.
 using Clock = std::array<uint32_t, kPipes>;
 
-struct ByteHistory {
+struct History {
   Pipe writer = kScalar;
   uint32_t writtenAt = 0;
   Clock readAt{};
 };
 
-struct GmByte {
-  ByteHistory history;  // within the block that touched it last
+struct GmWord {
+  History history;  // within the block that touched it last
   int32_t toucher = kNobody, writer = kNobody, last = kNobody;
 };
 
 struct GmLine {
-  std::array<GmByte, kLine> bytes;
+  std::array<GmWord, kLine / kWord> words;
   int32_t writer = kNobody;
   bool scalarWritten = false;
 };
@@ -47,10 +50,11 @@ struct Core {
   int32_t index = 0;
   size_t ubUsed = 0, buffers = 0;
   bool pipeOpen = false;
-  std::vector<ByteHistory> ubHistory;
+  Counts counts{};
   Clock issued{};
   std::array<Clock, kPipes> known{};
-  std::map<std::tuple<Pipe, Pipe, int32_t>, Clock> flags;
+  std::optional<Clock> flags[kPipes][kPipes][kUsableFlagIds];  // from, to, id
+  int32_t flagsSet = 0;
   std::unordered_map<uintptr_t, CacheLine> cache;
 };
 
@@ -58,10 +62,14 @@ struct Launch {
   uint32_t blocks;
   const std::vector<Extent>& memory;
   std::unordered_map<uintptr_t, GmLine> lines;
+  std::vector<History> ubHistory;  // of the block that is running
   Core core;
 };
 
 thread_local Launch* launch = nullptr;
+
+std::mutex lastCountsLock;
+std::map<std::string, std::vector<Counts>> lastCounts;
 
 char* Ub() {
   struct alignas(kUnit) Bytes {
@@ -83,19 +91,18 @@ uint32_t Issue(Pipe pipe) {
   return core.issued[pipe];
 }
 
-void Order(ByteHistory& byte, Pipe pipe, Access access, uint32_t now) {
-  const Clock& known = launch->core.known[pipe];
-  Require(byte.writtenAt <= known[byte.writer],
+void Order(History& word, Pipe pipe, Access access, uint32_t now, const Clock& known) {
+  Require(word.writtenAt <= known[word.writer],
           "an access is not ordered after the last write to that byte: an event is missing");
   if (access == Access::kRead) {
-    byte.readAt[pipe] = now;
+    word.readAt[pipe] = now;
     return;
   }
   for (int reader = 0; reader < kPipes; ++reader) {
-    Require(byte.readAt[reader] <= known[reader],
+    Require(word.readAt[reader] <= known[reader],
             "a write is not ordered after the last read of that byte: an event is missing");
   }
-  byte = {pipe, now, {}};
+  word = {pipe, now, {}};
 }
 
 void Note(int32_t& who, int32_t block) { who = who == kNobody || who == block ? block : kSeveral; }
@@ -115,35 +122,51 @@ void CheckLine(GmLine& line, CacheLine& cache, Pipe pipe, bool write) {
   }
 }
 
-void CheckByte(GmByte& byte, Pipe pipe, Access access, uint32_t now) {
-  const int32_t block = launch->core.index;
-  Note(byte.toucher, block);
-  if (access == Access::kWrite) byte.writer = block;
-  Require(byte.writer == kNobody || byte.toucher != kSeveral,
+void CheckWord(GmWord& word, Pipe pipe, Access access, uint32_t now, const Core& core) {
+  const int32_t block = core.index;
+  Note(word.toucher, block);
+  if (access == Access::kWrite) word.writer = block;
+  Require(word.writer == kNobody || word.toucher != kSeveral,
           "one block writes a byte that another block touches");
-  if (byte.last != block) byte.history = {};
-  byte.last = block;
-  Order(byte.history, pipe, access, now);
+  if (word.last != block) word.history = {};
+  word.last = block;
+  Order(word.history, pipe, access, now, core.known[pipe]);
+}
+
+std::optional<Clock>& Flag(Pipe from, Pipe to, int32_t id) {
+  Require(0 <= id && id < kUsableFlagIds, "flag ids run from 0 to 5; 6 and 7 are reserved");
+  return launch->core.flags[from][to][id];
 }
 
 }  // namespace
 
-void RunKernel(uint32_t blocks, const std::vector<Extent>& memory,
-               const std::function<void()>& body) {
+std::vector<Counts> RunKernel(uint32_t blocks, const std::vector<Extent>& memory,
+                              const std::function<void()>& body) {
   Require(1 <= blocks && blocks <= 65535, "the block count must lie between 1 and 65535");
   std::vector<int32_t> order(blocks);
   std::iota(order.begin(), order.end(), 0);
   thread_local std::minstd_rand shuffler;  // seeded: a new order each launch, the same each run
   std::shuffle(order.begin(), order.end(), shuffler);
 
-  Launch state{blocks, memory, {}, {}};
+  Launch state{blocks, memory, {}, {}, {}};
   launch = &state;
+  std::vector<Counts> counts(blocks);
   for (int32_t block : order) {
+    state.ubHistory.clear();
     state.core = Core{};
     state.core.index = block;
     body();
-    Require(state.core.flags.empty(), "a flag is still set when the kernel ends");
+    Require(state.core.flagsSet == 0, "a flag is still set when the kernel ends");
+    counts[block] = state.core.counts;
   }
+  return counts;
+}
+
+Counts& CoreCounts() { return launch->core.counts; }
+
+void KeepCounts(const char* kernel, std::vector<Counts> counts) {
+  const std::lock_guard<std::mutex> guard(lastCountsLock);
+  lastCounts[kernel] = std::move(counts);
 }
 
 int64_t BlockIndex() { return launch->core.index; }
@@ -164,7 +187,7 @@ char* AllocateUb(size_t bytes) {
   char* start = Ub() + core.ubUsed;
   std::memset(start, kPoison, bytes);
   core.ubUsed += bytes;
-  core.ubHistory.resize(core.ubUsed);
+  launch->ubHistory.resize(core.ubUsed / kWord);
   return start;
 }
 
@@ -173,7 +196,11 @@ void TouchUb(Pipe pipe, Access access, const char* address, size_t bytes, const 
   const size_t offset = address - Ub();
   Require(pipe == kScalar || offset % kUnit == 0, "a UB operand is not 32-byte aligned");
   const uint32_t now = Issue(pipe);
-  for (size_t i = 0; i < bytes; ++i) Order(launch->core.ubHistory[offset + i], pipe, access, now);
+  const Clock known = launch->core.known[pipe];
+  History* history = launch->ubHistory.data();
+  for (size_t word = offset / kWord; word * kWord < offset + bytes; ++word) {
+    Order(history[word], pipe, access, now, known);
+  }
 }
 
 void TouchGm(Pipe pipe, Access access, const char* address, size_t bytes, const char* end) {
@@ -182,13 +209,14 @@ void TouchGm(Pipe pipe, Access access, const char* address, size_t bytes, const 
   });
   Require(allocated && address + bytes <= end, "a GM access is out of bounds");
   const uint32_t now = Issue(pipe);
+  Core& core = launch->core;
   const uintptr_t first = reinterpret_cast<uintptr_t>(address), last = first + bytes;
   for (uintptr_t number = first / kLine; number * kLine < last; ++number) {
     GmLine& line = launch->lines[number];
-    CheckLine(line, launch->core.cache[number], pipe, access == Access::kWrite);
+    CheckLine(line, core.cache[number], pipe, access == Access::kWrite);
     const uintptr_t stop = std::min(last, (number + 1) * kLine);
-    for (uintptr_t at = std::max(first, number * kLine); at < stop; ++at) {
-      CheckByte(line.bytes[at % kLine], pipe, access, now);
+    for (uintptr_t at = std::max(first - first % kWord, number * kLine); at < stop; at += kWord) {
+      CheckWord(line.words[at % kLine / kWord], pipe, access, now, core);
     }
   }
 }
@@ -203,21 +231,22 @@ void FlushDataCache(const char* line) {
 
 void SetFlag(Pipe from, Pipe to, int32_t id) {
   Core& core = launch->core;
-  Require(0 <= id && id < kUsableFlagIds, "flag ids run from 0 to 5; 6 and 7 are reserved");
-  Clock complete = core.known[from];
-  complete[from] = core.issued[from];
-  Require(core.flags.emplace(std::tuple(from, to, id), complete).second,
-          "a flag is set twice with no wait in between");
+  std::optional<Clock>& flag = Flag(from, to, id);
+  Require(!flag, "a flag is set twice with no wait in between");
+  flag = core.known[from];
+  (*flag)[from] = core.issued[from];
+  ++core.flagsSet;
 }
 
 void WaitFlag(Pipe from, Pipe to, int32_t id) {
   Core& core = launch->core;
-  auto flag = core.flags.extract({from, to, id});
-  Require(!flag.empty(), "a wait for a flag that is not set would hang");
-  Merge(core.known[to], flag.mapped());
+  const std::optional<Clock> flag = std::exchange(Flag(from, to, id), std::nullopt);
+  Require(flag.has_value(), "a wait for a flag that is not set would hang");
+  --core.flagsSet;
+  Merge(core.known[to], *flag);
   // The scalar unit issues every instruction, so no pipe can start one before its wait is over.
   if (to != kScalar) return;
-  for (Clock& known : core.known) Merge(known, flag.mapped());
+  for (Clock& known : core.known) Merge(known, *flag);
 }
 
 void Barrier(Pipe pipe) {
@@ -230,3 +259,10 @@ void Barrier(Pipe pipe) {
 }
 
 }  // namespace standin
+
+size_t ascend_spec_last_counts(const char* kernel, standin::Counts* counts, size_t room) {
+  const std::lock_guard<std::mutex> guard(standin::lastCountsLock);
+  const std::vector<standin::Counts>& last = standin::lastCounts[kernel];
+  std::copy_n(last.begin(), std::min(room, last.size()), counts);
+  return last.size();
+}

@@ -1,6 +1,6 @@
 // A checked model of an A2/A3 vector core. kernel_operator.h puts the AscendC names on it.
 //
-// Instructions take effect at once. What makes that safe to trust is the bookkeeping: each byte
+// Instructions take effect at once. What makes that safe to trust is the bookkeeping: each word
 // remembers who touched it, and an access that hardware would not order is an error.
 #pragma once
 
@@ -33,8 +33,20 @@ struct Extent {
   size_t bytes;
 };
 
-// Runs `body` once for each block. `memory` is the GM that the kernel may touch.
-void RunKernel(uint32_t blocks, const std::vector<Extent>& memory, const std::function<void()>& body);
+// What one core did in a launch. ascend_spec/ops/counts.py has the same fields.
+struct Counts {
+  int64_t scalarAccesses;  // to GM and to UB
+  int64_t transfers;       // copies between the two
+  int64_t bytes;           // of GM, that they moved
+  int64_t vectorInstructions;
+};
+
+// Runs `body` once for each block, and gives each block's counts. `memory` is the GM that the
+// kernel may touch.
+std::vector<Counts> RunKernel(uint32_t blocks, const std::vector<Extent>& memory,
+                              const std::function<void()>& body);
+Counts& CoreCounts();
+void KeepCounts(const char* kernel, std::vector<Counts> counts);
 
 int64_t BlockIndex();
 int64_t BlockCount();
@@ -53,3 +65,6 @@ void WaitFlag(Pipe from, Pipe to, int32_t id);
 void Barrier(Pipe pipe);  // kPipes for all
 
 }  // namespace standin
+
+// Copies the counts of up to `room` cores in the kernel's last launch, and returns how many ran.
+extern "C" size_t ascend_spec_last_counts(const char* kernel, standin::Counts* counts, size_t room);

@@ -38,7 +38,7 @@ void Enqueue(const char* name, void (*kernel)(Args...), uint32_t blocks, void*, 
   emulated_npu::LaunchKernel(name, pointers, [=](const auto& allocations) {
     std::vector<Extent> memory;
     for (const auto& allocation : allocations) memory.push_back({allocation.start, allocation.bytes});
-    RunKernel(blocks, memory, [&] { kernel(args...); });
+    KeepCounts(name, RunKernel(blocks, memory, [&] { kernel(args...); }));
   });
 }
 
@@ -58,9 +58,11 @@ struct Span {
     return address;
   }
   T GetValue(uint64_t i) const {
+    ++CoreCounts().scalarAccesses;
     return *reinterpret_cast<T*>(Use(kScalar, Access::kRead, i * sizeof(T), sizeof(T)));
   }
   void SetValue(uint64_t i, T value) const {
+    ++CoreCounts().scalarAccesses;
     *reinterpret_cast<T*>(Use(kScalar, Access::kWrite, i * sizeof(T), sizeof(T))) = value;
   }
 };
@@ -128,7 +130,7 @@ struct TBuf {
   char* start = nullptr;
   size_t bytes = 0;
   template <typename T>
-  LocalTensor<T> Get() const {
+  LocalTensor<T> Get() {
     return {{reinterpret_cast<T*>(start), start + bytes}, position};
   }
 };
@@ -162,13 +164,15 @@ struct DataCopyPadExtParams {
   T paddingValue;
 };
 
-// Returns the number of blocks to move.
+// Counts the copy, and returns the number of blocks to move.
 template <typename T>
 size_t CheckedBlockCount(const LocalTensor<T>& local, const DataCopyExtParams& copy) {
   standin::Require(local.position != TPosition::VECCALC, "copies need VECIN or VECOUT on A2/A3");
   standin::Require(copy.blockCount <= 4095, "blockCount exceeds 4095");
   standin::Require(copy.blockLen <= 2097151 && copy.blockLen % sizeof(T) == 0,
                    "blockLen must be whole elements, up to 2097151 bytes");
+  ++standin::CoreCounts().transfers;
+  standin::CoreCounts().bytes += copy.blockCount * int64_t{copy.blockLen};
   return copy.blockLen ? copy.blockCount : 0;
 }
 
@@ -223,13 +227,6 @@ void DataCopy(const GlobalTensor<T>& to, const LocalTensor<T>& from, uint32_t co
   DataCopyPad(to, from, AlignedExtent<T>(count));
 }
 
-template <typename T>
-void Duplicate(const LocalTensor<T>& to, const T& value, const int32_t& count) {
-  static_assert(sizeof(T) == 2 || sizeof(T) == 4, "the vector unit has no such type");
-  char* target = to.Use(standin::kVector, standin::Access::kWrite, 0, count * sizeof(T));
-  std::fill_n(reinterpret_cast<T*>(target), count, value);
-}
-
 template <typename T, CacheLine extent>
 void DataCacheCleanAndInvalid(const GlobalTensor<T>& tensor) {
   const bool all = extent == CacheLine::ENTIRE_DATA_CACHE;
@@ -237,3 +234,5 @@ void DataCacheCleanAndInvalid(const GlobalTensor<T>& tensor) {
 }
 
 }  // namespace AscendC
+
+#include "vector_unit.h"  // it builds on the tensors above
