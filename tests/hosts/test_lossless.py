@@ -98,6 +98,7 @@ def refusal_of(sampling):
     return refusal.value.parameter
 
 
+@on(Setup())
 def test_what_cannot_be_honoured_is_refused_by_name(bench):
     for name, value in [
         ("thinking_token_budget", 4),
