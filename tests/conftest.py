@@ -1,7 +1,6 @@
 """Run the tests with `ascend-spec emulate -- pytest`, or with plain `pytest` on an NPU."""
 
 import functools
-import json
 import os
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -13,10 +12,8 @@ os.environ["VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"] = "120"
 os.environ["CI"] = "true"  # torch is stricter with it, and users' acceptance gates run with it
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
 
-from ascend_spec.observe.against_reference import load_reference
-from ascend_spec.reference.tiny_models import build_pair
 from tests.harness.compare import assert_exact
-from tests.harness.engine import DRAFT_KEYS, EMULATED, Engine, Request, Setup
+from tests.harness.engine import EMULATED, Engine, Request, Setup
 
 IDLE_ENGINES = 4  # kept running by each pytest worker, for the next test that wants one
 
@@ -48,7 +45,7 @@ class Bench:
     """A running engine, and the reference for its models. Leaving it gives it back to the pool."""
 
     def __init__(self, setup, pair, pool):
-        self.setup, self.reference = setup, _reference(setup.method, *pair)
+        self.setup, self.reference = setup, setup.reference(*pair)
         self.engine = Engine(setup, *pair)
         self._pool, self._prefill_node = pool, None
 
@@ -84,9 +81,6 @@ class Bench:
         self._pool.give_back(self)
 
 
-_reference = functools.cache(load_reference)
-
-
 class Pool:
     """Starting an engine costs more than most tests do, so sound ones are used again."""
 
@@ -114,15 +108,14 @@ class Pool:
 
 @pytest.fixture(scope="session")
 def tiny_pair(tmp_path_factory):
-    @functools.cache
-    def pair(draft_keys, *recipe):
-        target, draft = build_pair(tmp_path_factory.mktemp("pair"), *recipe)
-        if draft_keys:
-            path = draft / "config.json"
-            path.write_text(json.dumps(json.loads(path.read_text()) | DRAFT_KEYS[draft_keys]))
-        return target, draft
+    built = {}
 
-    return lambda s: pair(s.draft_keys, s.method, s.family, s.kv_heads, s.max_len)
+    def pair(setup):
+        if setup.checkpoint not in built:
+            built[setup.checkpoint] = setup.build(tmp_path_factory.mktemp("pair"))
+        return built[setup.checkpoint]
+
+    return pair
 
 
 @pytest.fixture(scope="session")

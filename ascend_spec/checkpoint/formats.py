@@ -45,6 +45,9 @@ class DraftConfig:
             self.values = {"norm_before_residual": True, **stored["transformer_layer_config"]}
             self.values |= {key: stored[key] for key in passed if stored.get(key) is not None}
             self.values["architectures"] = ["Eagle3LlamaForCausalLM"]
+        elif isinstance(stored.get("text_config"), dict):  # the MTP layer of a multimodal model
+            self.values = stored | stored["text_config"]
+            self.values["architectures"] = stored.get("architectures")
         self.eagle_config = self.values.get("eagle_config") or {}
 
     def get(self, key: str, default: Any = None) -> Any:

@@ -14,6 +14,10 @@ from ascend_spec.checkpoint.formats import DraftConfig, rotary_is_extensible
 from ascend_spec.checkpoint.target import Target
 
 _SIZES = ("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers")
+# The values of `model_type` that are served, of each kind of target that needs work of its own.
+_HYBRID = ("qwen3_5", "qwen3_5_moe", "qwen3_next")
+_MULTIMODAL = ("kimi_k25", "qwen3_5", "qwen3_5_moe", "qwen3_omni_moe", "qwen3_vl", "qwen3_vl_moe")
+_SPARSE = ("deepseek_v32", "glm_moe_dsa")
 _STOCK = "Switch the plugin off to use the stock drafter."
 
 
@@ -45,13 +49,14 @@ def read_weights(draft: Path) -> dict[str, Stored]:
 def supported_kinds(pair: Pair) -> Iterator[Finding]:
     target, config = pair.target, pair.config
     unsupported = {
-        "multimodal targets": target.is_multimodal,
-        "targets with linear-attention or Mamba layers": target.is_hybrid,
-        "targets with sparse or compressed attention": target.is_sparse,
-        "a draft with MLA (multi-head latent attention)": config.get("kv_lora_rank"),
-        "a draft with sliding-window attention": config.slides,
-        "a draft with M-RoPE": "mrope_section" in (config.rotary or {}),
+        f"{kind} other than {', '.join(types)}": applies and target.model_type not in types
+        for kind, applies, types in (
+            ("multimodal targets", target.is_multimodal, _MULTIMODAL),
+            ("targets with linear-attention or Mamba layers", target.is_hybrid, _HYBRID),
+            ("targets with sparse or compressed attention", target.is_sparse, _SPARSE),
+        )
     }
+    unsupported["a draft with sliding-window attention"] = config.slides
     for kind in filter(unsupported.get, unsupported):
         yield Finding("fatal", "support", f"ascend-spec does not support {kind}. {_STOCK}")
 

@@ -14,6 +14,7 @@ class Target:
     vocab_size: int
     num_hidden_layers: int
     context: int
+    model_type: str = ""
     is_multimodal: bool = False
     is_hybrid: bool = False
     is_sparse: bool = False
@@ -37,6 +38,7 @@ class Target:
             size("vocab_size"),
             size("num_hidden_layers"),
             context or size("max_position_embeddings"),
+            model_type=outer.get("model_type", ""),
             is_multimodal=any(whole.get(key) for key in ("vision_config", "audio_config")),
             is_hybrid=any(key.startswith(_RECURRENT_KEYS) for key in config),
             is_sparse=has_sparse_attention(config),

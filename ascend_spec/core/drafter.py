@@ -156,7 +156,7 @@ class Drafter:
         model, views = self.model, position.views
         if position.number == 0:
             states = model.first_states(states)
-        inputs = host.scope.pad(views.input_ids, model.rotary_positions(views), states)
+        inputs = host.scope.pad(views.input_ids, model.rotary_positions(position), states)
         for_head, for_next = (output[: len(states)] for output in model.forward(*inputs))
         if position.number == 0:
             for_head, for_next = self._last_accepted(position.lengths, host, for_head, for_next)

@@ -25,7 +25,7 @@ class DraftModel(Protocol):
     def first_states(self, target_states: Tensor) -> Tensor:
         """Joins what the target hands over into the states of position 0."""
 
-    def rotary_positions(self, views: PositionViews) -> Tensor:
+    def rotary_positions(self, position: Position) -> Tensor:
         """What the rotary embedding turns each row by. Slots and lengths go by the token index."""
 
     def forward(self, ids: Tensor, rotary: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:

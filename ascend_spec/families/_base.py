@@ -7,9 +7,8 @@ from torch import Tensor
 
 from ascend_spec.checkpoint.formats import DraftConfig, rotary_is_extensible, rotary_kind
 from ascend_spec.checkpoint.rules import Finding, Pair
-from ascend_spec.core.buffers import PositionViews
 from ascend_spec.core.choice import Likeliest
-from ascend_spec.core.seams import TokenChoice
+from ascend_spec.core.seams import Position, TokenChoice
 
 if TYPE_CHECKING:
     from transformers import PretrainedConfig, PreTrainedModel
@@ -52,8 +51,8 @@ class Family:
     def first_states(self, target_states: Tensor) -> Tensor:
         return target_states
 
-    def rotary_positions(self, views: PositionViews) -> Tensor:
-        return views.positions
+    def rotary_positions(self, position: Position) -> Tensor:
+        return position.views.positions
 
     def forward(self, ids: Tensor, rotary: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         return self.model(ids, rotary, states)

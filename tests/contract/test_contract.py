@@ -8,7 +8,8 @@ import pytest
 
 from ascend_spec import families
 from ascend_spec.reference.tiny_models import HEAD, HEADS, WIDTH
-from tests.contract.rows import CONTEXT_PARALLEL, DEFAULT_MODE, PAIRWISE, ROWS
+from tests.contract.rows import ROWS
+from tests.contract.rows.dense import CONTEXT_PARALLEL, DEFAULT_MODE, PAIRWISE
 from tests.harness import workloads
 from tests.harness.compare import TOLERANCE
 from tests.harness.engine import TOKEN_BUDGET, Request, Setup, grouped

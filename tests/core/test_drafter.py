@@ -30,8 +30,8 @@ class Adder:
     def first_states(self, target_states):
         return target_states
 
-    def rotary_positions(self, views):
-        return views.positions + self.turn
+    def rotary_positions(self, position):
+        return position.views.positions + self.turn
 
     def forward(self, ids, rotary, states):
         return (ids + rotary)[:, None] + states, states

@@ -1,16 +1,22 @@
 """Runs the real engine in a child process, one step at a time."""
 
+import functools
+import importlib
+import json
 import multiprocessing
 import os
 import tempfile
 import time
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch_npu
 
+from ascend_spec.observe.against_reference import load_reference
 from ascend_spec.observe.engine import EngineProcess
+from ascend_spec.reference.tiny_models import build_pair
 
 EMULATED = hasattr(torch_npu, "emulator_counters")
 BLOCK = 128
@@ -35,14 +41,20 @@ DRAFT_KEYS = {
 }
 
 
+_reference = functools.cache(load_reference)
+
+
 @dataclass(frozen=True)
 class Setup:
+    """An engine and its models. A kind of model with further settings has a subclass."""
+
     k: int = 3  # 0 is no speculation
     method: str = "eagle3"
     mode: str = "FULL_DECODE_ONLY"
     asynchronous: bool = True
     dtype: str = "float32" if EMULATED else "bfloat16"  # the NPU's attention has no float32
     family: str = "llama"
+    variant: str = ""  # of the family's checkpoint
     kv_heads: int = 2
     draft_keys: str = ""
     tp: int = 1
@@ -59,7 +71,8 @@ class Setup:
     without_fix: str = ""
 
     def __str__(self):
-        changed = [f"{k}_{v}" for k, v in vars(self).items() if v != getattr(Setup, k)]
+        usual = vars(type(self)()) | vars(Setup())
+        changed = [f"{k}_{v}" for k, v in vars(self).items() if v != usual[k]]
         return "+".join(changed) or "default"
 
     @property
@@ -78,6 +91,31 @@ class Setup:
     @property
     def max_len(self):
         return 3 * self.span
+
+    @property
+    def checkpoint(self):
+        """Set-ups that agree on this share their files."""
+        sizes = (self.kv_heads, self.max_len)
+        return (type(self).build, self.method, self.family, self.variant, self.draft_keys, *sizes)
+
+    def build(self, folder):
+        if find_spec(module := f"tests.models.{self.family}"):
+            target, draft = importlib.import_module(module).build(folder, self)
+        else:
+            target, draft = build_pair(
+                folder, self.method, self.family, self.kv_heads, self.max_len
+            )
+        if self.draft_keys:
+            path = draft / "config.json"
+            path.write_text(json.dumps(json.loads(path.read_text()) | DRAFT_KEYS[self.draft_keys]))
+        return target, draft
+
+    def reference(self, target, draft):
+        return _reference(self.method, target, draft)
+
+    @property
+    def environment(self):
+        return {}
 
     def arguments(self, target, draft):
         """Small enough that a few requests overflow the token budget, the graphs and the cache."""
@@ -185,12 +223,13 @@ def _inspect_models_in_forks():
     registry._run_in_subprocess = _in_a_fork
 
 
-def _start(arguments, without_fix):
+def _start(arguments, without_fix, environment):
     from vllm import EngineArgs
 
     from ascend_spec.observe import session
     from tests.harness.sabotage import leave_out
 
+    os.environ.update(environment)
     os.environ[WITHOUT_FIX] = without_fix  # for the workers
     leave_out(without_fix)
     session.start_with(EngineArgs(**arguments, disable_log_stats=True))
@@ -278,7 +317,9 @@ class Engine(EngineProcess):
         super().__init__(_new_log())
         try:
             self.submit(_inspect_models_in_forks)
-            self.submit(_start, setup.arguments(target, draft), setup.without_fix)
+            self.submit(
+                _start, setup.arguments(target, draft), setup.without_fix, setup.environment
+            )
         except BaseException:
             print(self.log)
             self.close()

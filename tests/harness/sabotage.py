@@ -16,7 +16,8 @@ def leave_out(fix):
     """Before the engine starts."""
     if fix:
         module = fixes.by_name()[fix]
-        module.apply_to_runner = module.apply_to_scheduler = lambda owner: None
+        for owner in ("worker", "models", "runner", "scheduler"):
+            setattr(module, f"apply_to_{owner}", lambda owner: None)
 
 
 def _fault(after_capture):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ascend_spec_graph.audit import AddressAudit, AddressChanged
-from tests.contract.rows import AUDITED
+from tests.contract.rows.dense import AUDITED
 from tests.harness import workloads
 from tests.harness.compare import assert_exact, assert_output_is_the_targets
 from tests.harness.engine import Request, Setup, grouped

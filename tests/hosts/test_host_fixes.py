@@ -16,10 +16,10 @@ from tests.harness.engine import Setup
 
 pytestmark = pytest.mark.emulated  # on an NPU, a bad index can take the card down
 
-FIXES = [  # test_server_fixes.py has the others, and exit_code needs a server
+FIXES = [  # each other folder has a test module of its own, and test_server_fixes.py has these four
     path.stem
     for path in fixes.FILES
-    if path.parent.name not in ("launch", "server")
+    if path.parent.name in ("parallel", "sampling", "scheduler")
     and path.stem
     not in ("grammar_backends", "grammar_errors", "paused_steps", "stale_prompt_logprobs")
 ]

@@ -5,7 +5,6 @@ from importlib import metadata
 from unittest.mock import patch
 
 import pytest
-from transformers import DeepseekV3Config
 
 from ascend_spec.config import Options, UnsupportedSetup
 from ascend_spec.hosts.common import adapter
@@ -56,15 +55,6 @@ def test_refusal(tiny_pair, change, message):
         arguments[name] = arguments[name] | value if isinstance(value, dict) else value
     with pytest.raises(RuntimeError, match=f"(?s)UnsupportedSetup: .*{message}"):
         run_in_child(create_config, arguments)
-
-
-def test_an_mla_draft_is_refused_by_name(tmp_path):
-    DeepseekV3Config(
-        architectures=["DeepseekV3ForCausalLM"], num_nextn_predict_layers=1
-    ).save_pretrained(tmp_path)
-    arguments = Setup(method="mtp").arguments(tmp_path, tmp_path)
-    with pytest.raises(RuntimeError, match=r"(?s)UnsupportedSetup: .*a draft with MLA"):
-        run_in_child(create_config, arguments | {"skip_tokenizer_init": True})
 
 
 def speculative_options():

@@ -162,7 +162,6 @@ SHORT_YARN = {"rope_parameters": YARN | {"factor": 2.0}, "max_position_embedding
         ("eagle3", {"sliding_window": 64, "use_sliding_window": False}, None),
         ("eagle3", {"rope_parameters": YARN}, None),
         ("eagle3", {"sliding_window": 64}, "a draft with sliding-window attention"),
-        ("eagle3", {"kv_lora_rank": 512}, "a draft with MLA"),
         ("eagle3", SHORT_YARN, "The rotary table has 256 positions"),
         ("eagle", {"architectures": ["LlamaForCausalLM"]}, "This is an EAGLE3 draft"),
     ],
@@ -180,7 +179,7 @@ def test_check_gives_the_launchs_verdict(check, pair, tmp_path, method, keys, me
 
 @pytest.mark.parametrize(
     ("model_type", "kind"),
-    [("qwen3_next", "linear-attention"), ("qwen3_vl", "multimodal"), ("glm_moe_dsa", "sparse")],
+    [("jamba", "linear-attention"), ("llava", "multimodal")],
 )
 def test_a_target_that_the_launch_refuses_is_refused(check, pair, tmp_path, model_type, kind):
     AutoConfig.for_model(model_type).save_pretrained(tmp_path / "target")

@@ -1,5 +1,11 @@
-"""The torch_npu ops of the Llama and Qwen paths. Importing this package defines them."""
+"""The ops of torch_npu and of vllm-ascend. Importing this package defines those of every module."""
 
-from ascend_spec.emulator.ops import attention, kv_cache, layers, registry
+import importlib
+import pkgutil
 
-__all__ = ["attention", "kv_cache", "layers", "registry"]
+from ascend_spec.emulator.ops import registry
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+__all__ = ["registry"]

@@ -63,6 +63,9 @@ def _target(config: VllmConfig) -> Target:
         model.get_vocab_size(),
         model.get_total_num_hidden_layers(),
         model.max_model_len,
+        model_type=(get_hf_file_to_dict("config.json", model.model, model.revision) or {}).get(
+            "model_type", ""
+        ),
         is_multimodal=model.is_multimodal_model or model.uses_mrope,
         is_hybrid=model.is_hybrid,
         is_sparse=has_sparse_attention(vars(model.hf_text_config)),

@@ -54,6 +54,7 @@ def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwar
         by_fix = {f"the fix {name}": fix.WRITTEN_FOR for name, fix in fixes.by_name().items()}
         support.check_functions({"the drafter": WRITTEN_FOR, **by_fix})
     pair.check_in_worker(config)
+    fixes.apply_to_worker(worker)
     _replace_drafter()
     worker.ascend_spec_stats = lambda: worker.model_runner.drafter.core.stats.report()
 

@@ -47,6 +47,7 @@ class AscendSpecProposer(AscendEagleProposer):
         family, stored = pair.family_of(self.vllm_config)
         family.complete_config(self.draft_model_config.hf_config, stored, self.max_model_len)
         super().load_model(model)
+        fixes.apply_to_models(self.runner)
         self._draft_model = family(self.model)
         self._build_drafter(group=0)  # provisional: memory profiling comes before the KV cache
 

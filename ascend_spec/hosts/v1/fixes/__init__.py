@@ -7,8 +7,10 @@ hosts/common/wrapping.py), and any of these, which are called in this order:
                                     config as the user wrote it
     apply_to_front_end(config)      in each API server, or an offline LLM's process, before the
                                     engine starts. It may refuse the launch
+    apply_to_worker(worker)         after the host's own patches, before the runner is built
+    apply_to_models(runner)         once the target and the draft have loaded, before either runs
     apply_to_runner(runner)         once the KV cache exists, before any graph is captured. If only
-                                    some runners need it, `is_needed(runner)` says which
+                                    some runners need these two, `is_needed(runner)` says which
     apply_to_scheduler(scheduler)
     apply_to_client(engine)         in the front end, to the AsyncLLM or LLMEngine
 
@@ -29,7 +31,7 @@ from typing import TYPE_CHECKING
 
 from ascend_spec.hosts.common.switch import hook, is_on
 from ascend_spec.hosts.common.wrapping import fingerprint
-from ascend_spec.hosts.v1.host_types import Runner, Scheduler
+from ascend_spec.hosts.v1.host_types import Runner, Scheduler, Worker
 
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
@@ -56,10 +58,23 @@ def apply_to_front_end(config: "VllmConfig") -> None:
         fix.apply_to_front_end(config)
 
 
+def apply_to_worker(worker: Worker) -> None:
+    for fix in _defining("apply_to_worker"):
+        fix.apply_to_worker(worker)
+
+
+def apply_to_models(runner: Runner) -> None:
+    for fix in _needed("apply_to_models", runner):
+        fix.apply_to_models(runner)
+
+
 def apply_to_runner(runner: Runner) -> None:
-    for fix in _defining("apply_to_runner"):
-        if not hasattr(fix, "is_needed") or fix.is_needed(runner):
-            fix.apply_to_runner(runner)
+    for fix in _needed("apply_to_runner", runner):
+        fix.apply_to_runner(runner)
+
+
+def _needed(function: str, runner: Runner) -> list[ModuleType]:
+    return [fix for fix in _defining(function) if getattr(fix, "is_needed", bool)(runner)]
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

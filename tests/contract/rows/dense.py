@@ -1,7 +1,4 @@
-"""The engines that the contract is held on. A family, an attention kind or a host adds a row.
-
-`make test` gives each row's engine the tests that the row names, and `make test-slow` the rest.
-"""
+"""Dense targets with grouped-query attention."""
 
 from tests.harness.engine import Setup
 

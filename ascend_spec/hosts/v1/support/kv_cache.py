@@ -1,0 +1,15 @@
+"""The type of the KV cache."""
+
+from collections.abc import Iterator
+
+from vllm.config import VllmConfig
+
+from ascend_spec.hosts.v1.support import Rule
+
+
+def rules(config: VllmConfig) -> Iterator[Rule]:
+    yield (
+        config.cache_config.cache_dtype != "auto"
+        or getattr(config.quant_config, "enable_c8_quant", False),
+        "a KV cache whose type is not the model's (--kv-cache-dtype, C8)",
+    )
