@@ -1,26 +1,16 @@
 """MiMo's multi-token prediction (MTP) layer, which lies in the target's own checkpoint."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ascend_spec.checkpoint.rules import Finding, Pair
-from ascend_spec.families._base import Family
+from ascend_spec.families._mtp import Mtp
 
 
-class MimoMtp(Family):
-    method = "mtp"
+class MimoMtp(Mtp):
     architectures = ("MiMoForCausalLM", "MiMoMTPModel")
-    reads_weights = False
-
-    @classmethod
-    def findings(cls, pair: Pair) -> Iterator[Finding]:
-        if (layers := pair.config.get("num_nextn_predict_layers") or 1) != 1:
-            yield Finding(
-                "fatal", "support", f"ascend-spec runs one MTP layer, and this model has {layers}."
-            )
 
     def forward(self, ids: Tensor, rotary: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         """One state serves both the head and the next position."""

@@ -6,13 +6,18 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, PreTrainedModel
+
+
+def load_model(folder: str | Path, **changes: object) -> PreTrainedModel:
+    """`changes` replace values of its config."""
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **changes)
+    return model.requires_grad_(False)
 
 
 class DenseDraft(ABC):
-    def __init__(self, target: str | Path) -> None:
-        self.target = AutoModelForCausalLM.from_pretrained(target, dtype=torch.float32)
-        self.target.requires_grad_(False)
+    def __init__(self, target: str | Path, **changes: object) -> None:
+        self.target = load_model(target, **changes)
         self.target_ids = torch.arange(self.target.config.vocab_size)  # of the draft vocabulary
 
     @abstractmethod
@@ -41,7 +46,8 @@ class DenseDraft(ABC):
         ids, states = list(tokens[1:]), states[: len(tokens) - 1]
         drafts, all_logits = [], []
         for position in range(count):
-            first = first_keys[position] if first_keys else 0  # rotary attention is relative
+            # Rotary attention is relative, so the rows that are left may start at position 0.
+            first = self.first_key = first_keys[position] if first_keys else 0
             logits, state = self._last_row(torch.tensor(ids[first:]), states[first:])
             all_logits.append(logits)
             drafts.append(int(self.target_ids[logits.argmax()]))

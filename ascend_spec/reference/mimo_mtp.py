@@ -34,7 +34,8 @@ class DenseMimoMtp(DenseDraft):
 
     def _last_row(self, ids: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         embeds = self.body.embed_tokens(ids)
-        embeds[0] = 0  # the first position has no embedding
+        if not self.first_key:  # the first position has no embedding
+            embeds[0] = 0
         parts = [self._norm(states, "hidden_layernorm"), self._norm(embeds, "token_layernorm")]
         rows = linear(torch.cat(parts, dim=-1), self.weights["input_proj"])
         output = self.body(inputs_embeds=rows[None], use_cache=False).last_hidden_state[0, -1]

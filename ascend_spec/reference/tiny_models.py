@@ -13,7 +13,13 @@ import torch
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    LlamaConfig,
+    PretrainedConfig,
+    PreTrainedTokenizerFast,
+)
 
 WIDTH = HEAD = 128
 HEADS = 4
@@ -55,11 +61,16 @@ def _save_target(folder: Path, family: str, kv_heads: int, max_positions: int) -
     sizes = _sizes(kv_heads) | {"num_hidden_layers": 3, "max_position_embeddings": max_positions}
     if family == "qwen2":  # its heads must add up to the hidden size
         sizes["num_attention_heads"] = 1
-    config = AutoConfig.for_model(family, **sizes)
+    return save_random_model(folder, AutoConfig.for_model(family, **sizes))
+
+
+def save_random_model(folder: Path, config: PretrainedConfig) -> Tensor:
+    """With the tokenizer. Returns the head's weights."""
     model = AutoModelForCausalLM.from_config(config).requires_grad_(False)
     for name, weight in model.named_parameters():
-        if weight.ndim == 2:
-            weight.copy_(_random(len(weight), weight.shape[1], gain=1.7 if "down" in name else 1.2))
+        if weight.ndim >= 2:  # a third dimension is that of the experts
+            rows, gain = weight.numel() // weight.shape[-1], 1.7 if "down" in name else 1.2
+            weight.copy_(_random(rows, weight.shape[-1], gain).view_as(weight))
         else:
             weight.add_(0.1 * torch.randn_like(weight))
     embedding = model.model.embed_tokens.weight.normal_()

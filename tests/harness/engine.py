@@ -95,7 +95,7 @@ class Setup:
     @property
     def checkpoint(self):
         """Set-ups that agree on this share their files."""
-        sizes = (self.kv_heads, self.max_len)
+        sizes = (self.kv_heads, self.max_len, self.dtype == "float32")
         return (type(self).build, self.method, self.family, self.variant, self.draft_keys, *sizes)
 
     def build(self, folder):

@@ -1,0 +1,20 @@
+"""The MTP layer of GLM-4.5 to 4.7. It has experts, and in GLM-4.7-Flash MLA too."""
+
+from torch import Tensor
+
+from ascend_spec.families._mtp import Mtp
+
+
+class Glm4Mtp(Mtp):
+    architectures = (
+        *("Glm4MoeForCausalLM", "Glm4MoeMTPModel"),
+        *("Glm4MoeLiteForCausalLM", "Glm4MoeLiteMTPModel"),
+    )
+
+    def forward(self, ids: Tensor, rotary: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        """The state from before the head's norm serves the next position too."""
+        state = self.model(ids, rotary, states)
+        return state, state
+
+
+FAMILY = Glm4Mtp
