@@ -24,7 +24,14 @@ _VOCABULARY_PADDING = 512  # sizes of one tokenizer differ by less
 
 class Eagle3(Family):
     method = "eagle3"
-    architectures = ("LlamaForCausalLMEagle3", "Eagle3LlamaForCausalLM", "LlamaForCausalLM")
+    architectures = (  # vLLM builds one Llama-style model for all of these
+        "LlamaForCausalLMEagle3",
+        "Eagle3LlamaForCausalLM",
+        "LlamaForCausalLM",
+        "Eagle3MiniMaxM2ForCausalLM",
+        "Eagle3Qwen2_5vlForCausalLM",
+        "Eagle3Qwen3vlForCausalLM",
+    )
 
     @classmethod
     def findings(cls, pair: Pair) -> Iterator[Finding]:
