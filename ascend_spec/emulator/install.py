@@ -5,7 +5,7 @@ from types import ModuleType
 
 import torch
 
-from ascend_spec.emulator import host_shims, launcher, ops
+from ascend_spec.emulator import host_shims, ops
 from ascend_spec.emulator.device import collectives, copies, counters, dispatch, npu, streams
 from ascend_spec.emulator.device.backend import device
 from ascend_spec.emulator.device.graphs import TaskGroup
@@ -29,7 +29,7 @@ def _register_device() -> None:
 def install(torch_npu: ModuleType) -> None:
     _register_device()
     collectives.register()
-    host_shims.register(launcher.is_like_hardware())
+    host_shims.register()
 
     exported = ops.registry.exported
     vars(torch_npu).update(

@@ -44,6 +44,12 @@ class ProcessGroupHCCL(dist.ProcessGroup):
     def group_name(self) -> str:  # type: ignore[override]
         return self._name
 
+    def _get_backend(self, device: object) -> "ProcessGroupHCCL":  # type: ignore[override]
+        return self
+
+    def get_hccl_comm_name(self, rank: int, init_comm: bool = True) -> str:
+        return self._name
+
     def _launch(self, name: str, start: Callable[..., dist.Work], *tensors: Tensor) -> _Queued:
         operands = Operands(f"hccl::{name}")
         if not all(is_npu(tensor) and tensor.is_contiguous() for tensor in tensors):
@@ -82,7 +88,20 @@ class ProcessGroupHCCL(dist.ProcessGroup):
 
         return self._launch("all_to_all", start, output, source)
 
+    def reduce_scatter_single(
+        self, output: Tensor, source: Tensor, opts: dist.ReduceScatterOptions
+    ) -> _Queued:
+        def start(into: Tensor, sent: Tensor) -> dist.Work:
+            total = sent.clone()
+            work = self._gloo.allreduce([total], opts.reduceOp)
+            work.wait()
+            into.view(-1).copy_(total.view(self.size(), -1)[self.rank()])
+            return work
+
+        return self._launch("reduce_scatter", start, output, source)
+
     # The names that torch 2.10 calls.
+    _reduce_scatter_base = reduce_scatter_single  # type: ignore[assignment]
     _allgather_base, alltoall_base = all_gather_single, all_to_all_single  # type: ignore[assignment]
 
     def barrier(self, opts: object = None) -> _Queued:
@@ -99,8 +118,8 @@ def _lacking(name: str) -> Callable[..., NoReturn]:
 
 
 def register() -> None:
-    lacking = "alltoall gather recv reduce reduce_scatter reduce_scatter_single scatter send"
-    for name in (*lacking.split(), "_reduce_scatter_base"):
+    lacking = "alltoall gather recv reduce reduce_scatter scatter send"
+    for name in lacking.split():
         setattr(ProcessGroupHCCL, name, _lacking(name))
     dist.Backend.register_backend("hccl", ProcessGroupHCCL, devices=["npu"])
     setattr(dist, "is_hccl_available", lambda: True)  # noqa: B010

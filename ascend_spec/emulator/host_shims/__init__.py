@@ -1,14 +1,15 @@
 """What vLLM and vllm-ascend need in order to run without CANN. No file of theirs is changed.
 
-Each hook runs when its module is imported. docs/emulator.md lists them as differences.
+Each module here may have a `register()`, which sets its import hooks. One whose hooks suit a single
+mode asks `launcher.is_like_hardware()`. docs/emulator.md lists the hooks as differences.
 """
 
-from ascend_spec.emulator.host_shims import fast_path, hardware_path, machine
+import importlib
+import pkgutil
 
 
-def register(like_hardware: bool) -> None:
-    machine.register()
-    if like_hardware:
-        hardware_path.register()
-    else:
-        fast_path.register()
+def register() -> None:
+    for found in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{found.name}")
+        if hasattr(module, "register"):
+            module.register()

@@ -8,6 +8,7 @@ import torch
 import wrapt
 from torch import Tensor
 
+from ascend_spec.emulator import launcher
 from ascend_spec.emulator.device import streams
 from ascend_spec.emulator.device.dispatch import Operands
 from ascend_spec.emulator.host_shims import settings
@@ -57,6 +58,8 @@ def _replace_triton_kernel(module: ModuleType) -> None:
 
 
 def register() -> None:
+    if launcher.is_like_hardware():
+        return
     sys.modules.setdefault("triton", None)  # type: ignore[arg-type]  # a CUDA Triton is no use here
     settings.restrict(_COMPILER_FEATURES)
     wrapt.register_post_import_hook(_disable_cann_ops, "vllm_ascend.utils")

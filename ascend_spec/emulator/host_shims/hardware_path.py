@@ -7,7 +7,7 @@ from types import ModuleType
 
 import wrapt
 
-from ascend_spec.emulator import vendor
+from ascend_spec.emulator import launcher, vendor
 from ascend_spec.emulator.host_shims import settings
 from ascend_spec.emulator.ops import custom, fusion_patterns
 from ascend_spec.emulator.placeholders import add_module
@@ -30,6 +30,8 @@ def _stand_in_for_the_extension(module: ModuleType) -> None:
 
 
 def register() -> None:
+    if not launcher.is_like_hardware():
+        return
     sys.meta_path.insert(sys.meta_path.index(PathFinder), vendor.Finder())
     os.environ["TRITON_INTERPRET"] = "1"
     custom.register()

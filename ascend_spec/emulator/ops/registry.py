@@ -1,7 +1,8 @@
 """Defines an op from its schema, a shape function and a CPU kernel."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from ascend_spec.emulator.device.work import DeviceError
 
 # float32 is this emulator's extension, for exact comparisons. The NPU's attention ops lack it.
 FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32)
+HALF_TYPES = (torch.float16, torch.bfloat16)
 
 _TORCH_NPU_NAMESPACES = ("npu", "atb")
 _library = functools.cache(lambda namespace: torch.library.Library(namespace, "FRAGMENT"))
@@ -37,6 +39,13 @@ def require_contiguous(**tensors: Tensor | None) -> None:
 def require_one_float_type(*tensors: Tensor) -> None:
     dtypes = {tensor.dtype for tensor in tensors}
     require(len(dtypes) == 1 and dtypes <= set(FLOAT_TYPES), f"unsupported dtypes {dtypes}")
+
+
+def unwritten(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """A result for a kernel to fill in part. The rest is poison, in a replay as in fresh memory."""
+    return torch.full(
+        shape, torch.nan if dtype.is_floating_point else torch.iinfo(dtype).max, dtype=dtype
+    )
 
 
 def _nothing(*args: object, **kwargs: object) -> None:
@@ -73,8 +82,32 @@ def define(
     library.impl(full_name, meta, "Meta")
 
 
+class Call(Protocol):
+    """One call of an op that has many arguments: a dataclass whose fields follow the schema."""
+
+    def check(self) -> None: ...
+
+    def meta(self) -> object: ...
+
+    def run(self) -> object: ...
+
+
+def define_call(
+    schema: str, call: Callable[..., Call], launch: Callable[..., object] = run_op
+) -> None:
+    define(
+        schema,
+        lambda *args, **kwargs: call(*args, **kwargs).run(),
+        lambda *args, **kwargs: call(*args, **kwargs).meta(),
+        lambda *args, **kwargs: call(*args, **kwargs).check(),
+        launch,
+    )
+
+
 def declare(schema: str, meta: Callable[..., object]) -> None:
-    """An op that can be traced, but not run."""
+    """An op that can be traced, but not run, unless another module has defined it."""
+    if schema.partition("(")[0].partition("::")[2] in exported:
+        return
 
     def refuse(*args: object, **kwargs: object) -> None:
         raise NotImplementedError(f"the emulated NPU does not implement {schema.partition('(')[0]}")
