@@ -75,6 +75,19 @@ def test_banded_attention(call):
     torch.testing.assert_close(output.cpu(), band)
 
 
+def test_a_sink_takes_its_share_of_the_softmax(call):
+    output, lse = attention(**call, softmax_lse_flag=True)
+    sinks = torch.randn(HEADS).npu()
+    renamed = {
+        "actual_seq_qlen": call.pop("actual_seq_lengths"),
+        "actual_seq_kvlen": call.pop("actual_seq_lengths_kv"),
+        "num_query_heads": call.pop("num_heads"),
+        "softmax_scale": call.pop("scale"),
+    }
+    sunk, _ = torch_npu.npu_fused_infer_attention_score_v2(**call, **renamed, learnable_sink=sinks)
+    torch.testing.assert_close(sunk.cpu(), (output * (lse - sinks[:, None]).sigmoid()).cpu())
+
+
 def test_custom_mask(call):
     mask = torch.rand(2, 3, 256) < 0.3
     output, _ = attention(**batched(call, mask.npu()))

@@ -20,7 +20,7 @@ def gather_tokens(cache: Tensor, block_ids: list[int], length: int) -> Tensor:
     return (cache[live[0]] if needed == 1 else cache[live].flatten(0, 1))[:length]
 
 
-def _write(key: Tensor, value: Tensor, keys: Tensor, values: Tensor, slots: Tensor) -> None:
+def write_rows(key: Tensor, value: Tensor, keys: Tensor, values: Tensor, slots: Tensor) -> None:
     live = slots >= 0
     if not live.all():
         key, value, slots = key[live], value[live], slots[live]
@@ -79,7 +79,7 @@ def _check_load(
 define(
     "atb::_npu_reshape_and_cache(Tensor key, Tensor value, Tensor(a!) key_cache,"
     " Tensor(b!) value_cache, Tensor slot_indices) -> ()",
-    _write,
+    write_rows,
     check=_check_write,
 )
 define(
