@@ -63,8 +63,13 @@ class Server:
         ]
 
     def acceptance(self) -> Acceptance:
-        (steps,) = self.totals("vllm:spec_decode_num_drafts_total")
-        return Acceptance(steps, self.totals("vllm:spec_decode_num_accepted_tokens_per_pos_total"))
+        """Over all data-parallel ranks."""
+        steps = self.totals("vllm:spec_decode_num_drafts_total")
+        name = "vllm:spec_decode_num_accepted_tokens_per_pos_total"
+        positions = range(len(self.totals(name)) // len(steps))
+        return Acceptance(
+            sum(steps), [sum(self.totals(name, position=str(at))) for at in positions]
+        )
 
     def draft_steps(self, mode: str) -> int:
         return sum(self.totals("ascend_spec_draft_steps_total", mode=mode))

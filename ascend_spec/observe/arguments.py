@@ -24,8 +24,11 @@ def engine_arguments(launch: Launch) -> EngineArgs:
     given = EngineArgs.from_cli_args(parser.parse_args(["--model", launch.model, *launch.flags]))
     if given.worker_extension_cls:
         raise CouldNotRun("The tools use --worker-extension-cls themselves: leave it out.")
-    if given.data_parallel_size > 1:
-        raise CouldNotRun("The tools run one data-parallel rank: leave --data-parallel-size out.")
+    if _spans_machines(given):
+        raise CouldNotRun(
+            "The tools start every rank themselves, on this machine: give --data-parallel-size "
+            "alone. For a launch on several machines, use accept or bench with --url."
+        )
     additional = dict(given.additional_config or {})
     options = additional.pop(SECTION, {})
     if launch.drafter == "ours":
@@ -39,6 +42,12 @@ def engine_arguments(launch: Launch) -> EngineArgs:
         enforce_eager=given.enforce_eager or launch.eager,
         worker_extension_cls=launch.observer,
     )
+
+
+def _spans_machines(given: EngineArgs) -> bool:
+    is_all_here = given.data_parallel_size_local in (None, given.data_parallel_size)
+    is_one_of_many = given.data_parallel_rank is not None or bool(given.data_parallel_start_rank)
+    return given.nnodes > 1 or is_one_of_many or not is_all_here
 
 
 def _speculation(launch: Launch, given: dict[str, object]) -> dict[str, object] | None:

@@ -6,7 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +18,7 @@ from ascend_spec.observe.runs import CouldNotRun, EngineFailed
 from ascend_spec.processes import killed_afterwards
 
 _SESSION = f"{__package__}.session"
+_ENGINE_DIED = "The engine's process died, as it does when the machine runs out of memory."
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload([f"{__package__}.preload"])
@@ -53,7 +54,8 @@ def _call(function: str | Callable[..., object], *args: object) -> object:
         raise
     except Exception as error:  # not all of the host's errors survive pickling
         traceback.print_exc()
-        raise RuntimeError(f"{type(error).__name__}: {error}") from None
+        deaths = getattr(sys.modules.get(_SESSION), "deaths", [])  # the error is only their echo
+        raise RuntimeError(" ".join(deaths) or f"{type(error).__name__}: {error}") from None
 
 
 class EngineProcess:
@@ -70,10 +72,23 @@ class EngineProcess:
 
     def call(self, function: str | Callable[..., object], *args: object) -> Any:
         """A name stands for a function of session.py, which only the child imports."""
+        return self.finish(self.begin(function, *args))
+
+    def begin(self, function: str | Callable[..., object], *args: object) -> Future:
+        with self._failures_named():
+            return self._pool.submit(_call, function, *args)
+
+    def finish(self, begun: Future) -> Any:
+        with self._failures_named():
+            return begun.result()
+
+    @contextmanager
+    def _failures_named(self) -> Iterator[None]:
         try:
-            return self._pool.submit(_call, function, *args).result()
+            yield
         except RuntimeError as error:
-            raise EngineFailed(f"vLLM failed: {error}\nIts log is {self._log}") from None
+            cause = _ENGINE_DIED if isinstance(error, BrokenProcessPool) else error
+            raise EngineFailed(f"vLLM failed: {cause}\nIts log is {self._log}") from None
 
     def __enter__(self) -> "EngineProcess":
         return self
@@ -81,7 +96,7 @@ class EngineProcess:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def close(self) -> None:
+    def close(self, patience_s: float = 30) -> None:
         with killed_afterwards(self._process), suppress(BrokenProcessPool, TimeoutError):
-            self._pool.submit(_call, "stop").exception(timeout=30)
+            self._pool.submit(_call, "stop").exception(patience_s)
         self._pool.shutdown(wait=False)

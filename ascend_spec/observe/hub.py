@@ -1,12 +1,15 @@
-"""Finds a model's files, in a folder or on the Hugging Face Hub."""
+"""Finds a model's files: in a folder, or on the hub that vLLM would ask."""
 
+import importlib
+import os
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
-
-from huggingface_hub import snapshot_download
 
 from ascend_spec.observe.runs import CouldNotRun
 
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
+_WITH_WEIGHTS = ["*.json"]  # a large model's shards have an index
 
 
 def locate(name: str, weights: bool) -> Path:
@@ -14,12 +17,22 @@ def locate(name: str, weights: bool) -> Path:
         return Path(name)
     if Path(name).exists():
         raise CouldNotRun(f"{name} is a file: name the folder that holds config.json.")
-    try:
-        folder = Path(snapshot_download(name, allow_patterns=["config.json"]))
-        for pattern in _WEIGHTS if weights else ():
-            if any(Path(snapshot_download(name, allow_patterns=[pattern])).glob(pattern)):
-                break
-    except (OSError, ValueError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise CouldNotRun(f"{name} is no folder, and the hub does not have it: {reason}") from None
+    folder = _download(name, ["config.json"])
+    for pattern in _WEIGHTS if weights else ():
+        if any(_download(name, [pattern, *_WITH_WEIGHTS]).glob(pattern)):
+            break
     return folder
+
+
+def _download(name: str, patterns: list[str]) -> Path:
+    on_modelscope = os.environ.get("VLLM_USE_MODELSCOPE", "").lower() == "true"  # as in vLLM
+    hub = "ModelScope" if on_modelscope else "the Hugging Face Hub"
+    try:
+        client = importlib.import_module("modelscope" if on_modelscope else "huggingface_hub")
+        with redirect_stdout(sys.stderr):  # our own output may be JSON
+            return Path(client.snapshot_download(name, allow_patterns=patterns))
+    except ModuleNotFoundError as error:
+        raise CouldNotRun(f"{name} is no folder. To ask {hub}, install {error.name}.") from None
+    except Exception as error:  # ModelScope's errors have no other base class
+        reason = str(error).strip().partition("\n")[0]
+        raise CouldNotRun(f"{name} is no folder, and {hub} does not have it: {reason}") from None

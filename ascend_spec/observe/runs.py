@@ -67,7 +67,7 @@ class Prompt:
 @dataclass(frozen=True)
 class Launch:
     model: str
-    draft: str
+    draft: str | None  # an MTP layer is in the target's own files
     positions: int = 3
     method: str = "eagle3"
     flags: tuple[str, ...] = ()  # vLLM's own

@@ -1,11 +1,14 @@
 """The one engine of a child process. It is stepped from here, so that batches are repeatable."""
 
+import signal
 import time
 from collections.abc import Callable
 
 from vllm import EngineArgs, LLMEngine, SamplingParams
+from vllm.config import ParallelConfig
 from vllm.sampling_params import RequestOutputKind
 from vllm.tokenizers import TokenizerLike, cached_tokenizer_from_config
+from vllm.utils.network_utils import get_open_port
 from vllm.v1.core.sched.interface import SchedulerInterface
 
 from ascend_spec.config import Options
@@ -21,14 +24,22 @@ from ascend_spec.observe.runs import (
 )
 
 engine: LLMEngine = None
-_completions: list[Completion] = []
+deaths: list[str] = []  # a sentence for each worker that has died
+_completions: dict[int, Completion] = {}  # by request number
 
 
 def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
     """Checks the launch and the prompts, and starts nothing."""
     arguments = engine_arguments(launch)
     graphs = wants_graphs(arguments)
-    config = arguments.create_engine_config()
+    try:
+        config = arguments.create_engine_config()
+    except NotImplementedError as error:
+        if launch.draft or "speculative method" not in str(error):
+            raise
+        raise CouldNotRun(
+            f"{launch.model} has no MTP layer that vLLM knows: give --draft."
+        ) from None
     model = config.model_config
     tokenizer = cached_tokenizer_from_config(model)
     encoded = [_encode(tokenizer, prompt) for prompt in prompts]
@@ -53,9 +64,17 @@ def _encode(tokenizer: TokenizerLike, prompt: Prompt) -> list[int]:
     return tokenizer.encode(prompt.bare_text)
 
 
-def start(launch: Launch) -> None:
-    start_with(engine_arguments(launch))
-    adapter.load("watch").on_acceptance(engine, _note_acceptance)
+def plan_ranks(launch: Launch) -> tuple[int, int]:
+    """How many data-parallel ranks there are, and a port for them to meet at."""
+    return engine_arguments(launch).data_parallel_size, get_open_port()
+
+
+def start(launch: Launch, rank: int, port: int) -> None:
+    global engine
+    watch, arguments = adapter.load("watch"), engine_arguments(launch)
+    engine = watch.start_rank(arguments, rank, port)
+    watch.on_acceptance(engine, _note_acceptance)
+    watch.on_death(engine, _note_death)
 
 
 def start_with(arguments: EngineArgs) -> None:
@@ -80,12 +99,23 @@ def _note_acceptance(name: str, context: int, accepted: int) -> None:
     _completions[request_number(name)].steps.append((context, accepted))
 
 
-def submit(prompts: list[list[int]], sampling: dict[str, object]) -> None:
+def _note_death(worker: str, exit_code: int) -> None:
+    if exit_code == -signal.SIGKILL:
+        deaths.append(f"{worker} was killed, as it is when the machine runs out of memory.")
+    else:
+        how = signal.Signals(-exit_code).name if exit_code < 0 else f"exit code {exit_code}"
+        deaths.append(f"{worker} ended with {how}.")
+
+
+def submit(prompts: dict[int, list[int]], sampling: dict[str, object]) -> None:
+    """A request's number is its seed, if it samples."""
     engine.reset_prefix_cache()
-    _completions[:] = [Completion() for _ in prompts]
-    for index, ids in enumerate(prompts):
-        params = SamplingParams(temperature=0, output_kind=RequestOutputKind.DELTA, **sampling)
-        engine.add_request(str(index), {"prompt_token_ids": ids}, params)
+    _completions.clear()
+    for number, ids in prompts.items():
+        _completions[number] = Completion()
+        own = {"seed": number} if sampling.get("temperature") else {"temperature": 0}
+        params = SamplingParams(output_kind=RequestOutputKind.DELTA, **sampling | own)
+        engine.add_request(str(number), {"prompt_token_ids": ids}, params)
 
 
 def _step() -> None:
@@ -95,20 +125,29 @@ def _step() -> None:
         completion.text += gained.text
 
 
+def _on_any_rank(holds: bool) -> bool:
+    """Ranks that share experts take every step together, so they decide together too."""
+    if engine.dp_group is None:
+        return holds
+    return ParallelConfig.has_unfinished_dp(engine.dp_group, holds)
+
+
 def _tokens_so_far() -> int:
-    return sum(len(completion.tokens) for completion in _completions)
+    return sum(len(completion.tokens) for completion in _completions.values())
 
 
 def advance(seconds: float) -> tuple[int, bool]:
     """Returns the tokens generated so far, and whether any request is unfinished."""
     deadline = time.monotonic() + seconds
-    while engine.has_unfinished_requests() and time.monotonic() < deadline:
+    while unfinished := _on_any_rank(engine.get_num_unfinished_requests() > 0):
+        if _on_any_rank(time.monotonic() > deadline):
+            break
         _step()
-    return _tokens_so_far(), engine.has_unfinished_requests()
+    return _tokens_so_far(), unfinished
 
 
-def completions() -> list[Completion]:
-    engine.abort_request([str(index) for index in range(len(_completions))])
+def completions() -> dict[int, Completion]:
+    engine.abort_request([str(number) for number in _completions])
     for _ in range(2):  # async scheduling leaves a step in flight
         engine.step()
     return _completions
@@ -118,12 +157,12 @@ def time_decoding(tokens_each: int, count_costs: bool) -> tuple[int, float]:
     """Tokens and seconds, from when every request is decoding until they have that many more."""
 
     def step_until(done: Callable[[], bool]) -> None:
-        while not done():
+        while _on_any_rank(not done()):
             if engine.get_num_unfinished_requests() < len(_completions):
                 raise CouldNotRun("A request ended while it was timed: raise --max-model-len.")
             _step()
 
-    step_until(lambda: all(len(completion.tokens) > 1 for completion in _completions))
+    step_until(lambda: all(len(completion.tokens) > 1 for completion in _completions.values()))
     ask_workers("start_metering", count_costs)
     first, start = _tokens_so_far(), time.perf_counter()
     step_until(lambda: _tokens_so_far() - first >= tokens_each * len(_completions))

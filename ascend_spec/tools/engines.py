@@ -5,13 +5,15 @@ import os
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tqdm import tqdm
 
 from ascend_spec.observe.engine import EngineProcess
+from ascend_spec.observe.ranks import Ranks
 from ascend_spec.observe.runs import Completion, Launch, Prepared, Prompt
+from ascend_spec.tools import options
 from ascend_spec.tools.output import status
 
 _NAMES = {"ours": "ascend-spec", "stock": "the stock drafter", "plain": "plain decoding"}
@@ -29,7 +31,8 @@ def _log() -> Path:
 
 def launch_from(args: Namespace, positions: int) -> Launch:
     defaults = _SMALL_ENOUGH_TO_EMULATE if args.device == "emulated" else {}
-    return Launch(args.model, args.draft, positions, args.method, args.flags, defaults=defaults)
+    method = options.method(args)
+    return Launch(args.model, args.draft, positions, method, args.flags, defaults=defaults)
 
 
 def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
@@ -38,22 +41,25 @@ def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
 
 
 @contextmanager
-def started(launch: Launch) -> Iterator[EngineProcess]:
-    with EngineProcess(_log()) as engine:
+def started(launch: Launch) -> Iterator[Ranks]:
+    with closing(Ranks(_log())) as engine:
         status(f"Starting {_NAMES[launch.drafter]}{', eager' * launch.eager} ...")
-        engine.call("start", launch)
+        engine.start(launch)
         yield engine
 
 
-def generate(engine: EngineProcess, prompts: list[list[int]], max_tokens: int) -> list[Completion]:
-    engine.call("submit", prompts, {"max_tokens": max_tokens})
+def generate(
+    engine: Ranks, prompts: list[list[int]], max_tokens: int, temperature: float = 0
+) -> list[Completion]:
+    engine.submit(prompts, {"max_tokens": max_tokens, "temperature": temperature})
     with tqdm(total=len(prompts) * max_tokens, unit="token", leave=False) as progress:
-        unfinished = True
-        while unfinished:
-            tokens, unfinished = engine.call("advance", 1.0)
-            progress.update(tokens - progress.n)
-    return engine.call("completions")
+        unfinished: tuple[bool, ...] = (True,)
+        while any(unfinished):
+            tokens, unfinished = zip(*engine.call_all("advance", 1.0), strict=True)
+            progress.update(sum(tokens) - progress.n)
+    return engine.completions()
 
 
-def graph_replays(engine: EngineProcess) -> int:
-    return engine.call("ask_workers", "ascend_spec_stats")[0]["graph_replays"]
+def graph_replays(engine: Ranks) -> int:
+    by_rank = engine.call_all("ask_workers", "ascend_spec_stats")
+    return sum(workers[0]["graph_replays"] for workers in by_rank)

@@ -2,6 +2,7 @@
 
 import argparse
 
+from ascend_spec.observe.runs import CouldNotRun
 from ascend_spec.tools import prompts
 
 _LARGEST_COUNT = 2**31 - 1
@@ -46,17 +47,25 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=["auto", "npu", "emulated"], default="auto")
 
 
-def add_pair(parser: argparse.ArgumentParser, needs_draft: bool = True) -> None:
-    parser.add_argument("--model", required=True, help="the target: a folder or a hub name")
-    parser.add_argument("--draft", required=needs_draft, help="the draft, likewise")
-    parser.add_argument("--method", default="eagle3", help="as in --speculative-config (eagle3)")
+def add_pair(parser: argparse.ArgumentParser, needs_model: bool = True) -> None:
+    parser.add_argument("--model", required=needs_model, help="the target: a folder or a hub name")
+    parser.add_argument("--draft", help="the draft, likewise (the target's own MTP layer)")
+    parser.add_argument(
+        "--method", help="as in --speculative-config (eagle3, or mtp if there is no --draft)"
+    )
 
 
-def add_engine(parser: argparse.ArgumentParser, needs_draft: bool = True) -> None:
+def method(args: argparse.Namespace) -> str:
+    if not args.draft and args.method not in (None, "mtp"):
+        raise CouldNotRun(f"--method {args.method} needs --draft.")
+    return args.method or ("eagle3" if args.draft else "mtp")
+
+
+def add_engine(parser: argparse.ArgumentParser, needs_model: bool = True) -> None:
     """For a command that starts an engine. The flags that it does not know become `flags`."""
     parser.epilog = "Any other flag goes to vLLM's engine."
     parser.set_defaults(flags=())
     add_json(parser)
     add_device(parser)
-    add_pair(parser, needs_draft)
+    add_pair(parser, needs_model)
     prompts.add_arguments(parser)

@@ -1,16 +1,21 @@
 """What the tools may see of this host, with our drafter, the stock one or none."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from multiprocessing.connection import wait
 from unittest.mock import patch
 
 import numpy as np
 import wrapt
 from torch import Tensor, nn
-from vllm import LLMEngine
+from vllm import EngineArgs, LLMEngine
 from vllm.config import CUDAGraphMode
 from vllm.forward_context import BatchDescriptor
+from vllm.platforms import current_platform
+from vllm.v1.engine.utils import get_device_indices
 from vllm.v1.outputs import SamplerOutput
 from vllm.v1.utils import CpuGpuBuffer
 from vllm_ascend.worker import worker as _  # noqa: F401  (applies the host's patches first)
@@ -22,6 +27,50 @@ from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep, Scheduler, Wo
 
 # Given the work to do, the draft model, and the rows of the target's graph for that step.
 DraftWrapper = Callable[[Callable[[], Tensor], nn.Module, int], Tensor]
+
+
+def start_rank(arguments: EngineArgs, rank: int, port: int) -> LLMEngine:
+    """One data-parallel rank's engine, in this process and on that rank's cards.
+
+    As in a server, the ranks of a dense model are engines apart, and those with experts are not.
+    """
+    if (size := arguments.data_parallel_size) == 1:
+        return LLMEngine.from_engine_args(arguments)
+    cards = arguments.tensor_parallel_size * arguments.prefill_context_parallel_size
+    visible = current_platform.device_control_env_var
+    os.environ[visible] = get_device_indices(visible, rank, cards)
+    alone = replace(arguments, data_parallel_size=1, data_parallel_size_local=None)
+    if not alone.create_model_config().is_moe:
+        return LLMEngine.from_engine_args(alone)
+    meeting = {"SIZE": size, "RANK": rank, "RANK_LOCAL": rank, "MASTER_PORT": port}
+    os.environ.update({f"VLLM_DP_{name}": str(value) for name, value in meeting.items()})
+    engine = LLMEngine.from_engine_args(alone)
+    core = engine.engine_core.engine_core
+
+    def step_along(stock: Callable[[], tuple[object, bool]]) -> tuple[object, bool]:
+        outputs, ran_the_model = stock()
+        if not ran_the_model:  # the other ranks' tokens need this one's experts
+            core.execute_dummy_batch()
+        return outputs, ran_the_model
+
+    around(core, "step_fn", step_along)
+    return engine
+
+
+def on_death(engine: LLMEngine, note: Callable[[str, int], None]) -> None:
+    """`note(worker, exit code)`. vLLM's next call fails as if this were a "follower node"."""
+    executor = engine.engine_core.engine_core.model_executor
+
+    def note_first(shut_down: Callable[[], None]) -> None:
+        for worker in executor.workers if executor.is_failed else ():
+            if wait([worker.proc.sentinel], timeout=0):
+                worker.proc.join()
+                note(f"Worker {worker.rank}", worker.proc.exitcode)
+        executor.shutdown = shut_down
+        shut_down()
+
+    if hasattr(executor, "workers"):  # else the one worker is this process
+        around(executor, "shutdown", note_first)
 
 
 def scheduler(engine: LLMEngine) -> Scheduler:

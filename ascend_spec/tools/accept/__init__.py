@@ -9,7 +9,7 @@ SUMMARY = "fail if acceptance has fallen below a baseline"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    options.add_engine(parser, needs_draft=False)
+    options.add_engine(parser)
     parser.add_argument("--baseline", type=Path, required=True, metavar="FILE")
     parser.add_argument("--update", action="store_true", help="write the baseline")
     parser.add_argument("--url", help="gate the server at this address, and start no engine")

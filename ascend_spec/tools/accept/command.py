@@ -53,8 +53,6 @@ def _on_server(
 
 def _positions(args: Namespace, server: GatedServer | None) -> int:
     if server is None:
-        if not args.draft:
-            raise CouldNotRun("Give --draft, or --url for a running server.")
         return args.k or _DEFAULT_POSITIONS
     if args.k not in (None, served := server.positions()):
         raise CouldNotRun(f"-k is {args.k}, but the server drafts {served} positions.")

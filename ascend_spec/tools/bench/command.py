@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tqdm import tqdm
 
-from ascend_spec.observe.engine import EngineProcess
+from ascend_spec.observe.ranks import Ranks
 from ascend_spec.observe.runs import CouldNotRun, Drafter, Launch, Prepared
 from ascend_spec.tools import engines
 from ascend_spec.tools.bench.results import DRAFTERS, Case, Results, Sample
@@ -56,7 +56,7 @@ class _Contender:
     def __init__(self, launch: Launch, prepared: Prepared, results: Results) -> None:
         self._launch, self._prepared, self._results = launch, prepared, results
         self._running = ExitStack()
-        self._engine: EngineProcess | None = None
+        self._engine: Ranks | None = None
 
     def stop(self) -> None:
         self._running.close()
@@ -80,13 +80,15 @@ class _Contender:
             self.stop()
 
     def _decode(
-        self, engine: EngineProcess, case: Case, repeat: int, tokens: int, count_costs: bool
+        self, engine: Ranks, case: Case, repeat: int, tokens: int, count_costs: bool
     ) -> Sample:
-        work = _work(self._prepared.prompts, case, repeat)
-        engine.call("submit", work, {"max_tokens": None, "ignore_eos": True})
-        gained, seconds = engine.call("time_decoding", tokens, count_costs)
+        work = _work(self._prepared.prompts, replace(case, batch=case.batch * len(engine)), repeat)
+        engine.submit(work, {"max_tokens": None, "ignore_eos": True})
+        timed = engine.call_all("time_decoding", tokens, count_costs)
         steps = engine.call("ask_workers", "stop_metering")[0]
-        return Sample(gained / seconds, engine.call("completions"), steps)
+        return Sample(
+            sum(gained / seconds for gained, seconds in timed), engine.completions(), steps
+        )
 
 
 def _turns(args: Namespace, cases: list[Case]) -> Iterator[tuple[int, Case, Drafter]]:

@@ -12,6 +12,7 @@ from ascend_spec.checkpoint.rules import Pair, read_weights
 from ascend_spec.checkpoint.target import Target
 from ascend_spec.observe.hub import locate
 from ascend_spec.observe.runs import CouldNotRun
+from ascend_spec.tools import options
 from ascend_spec.tools.output import Outcome
 
 
@@ -34,6 +35,7 @@ def _read_pair(args: Namespace) -> Pair:
 
 
 def run(args: Namespace) -> Outcome:
+    args.method, args.draft = options.method(args), args.draft or args.model
     if args.method not in families.methods():
         raise CouldNotRun(f"--method is {args.method!r}, but must be one of {families.methods()}.")
     try:

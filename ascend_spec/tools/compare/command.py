@@ -5,7 +5,8 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ascend_spec.observe.comparison import Agreement, Comparison, Side
-from ascend_spec.observe.engine import EngineProcess
+from ascend_spec.observe.hub import locate
+from ascend_spec.observe.ranks import Ranks
 from ascend_spec.observe.runs import CouldNotRun, Launch, Prepared, accepted_by_position
 from ascend_spec.observe.tolerance import Tolerance
 from ascend_spec.tools import engines
@@ -22,13 +23,18 @@ _OTHERS: dict[str, dict[str, Any]] = {
 }
 
 
-def record(engine: EngineProcess, name: str, prompts: list[list[int]], max_tokens: int) -> Side:
+def record(engine: Ranks, name: str, prompts: list[list[int]], max_tokens: int) -> Side:
     engine.call("ask_workers", "start_tracing")
     completions = engines.generate(engine, prompts, max_tokens)
-    ranks = engine.call("ask_workers", "stop_tracing")
-    rows = [row for rank in ranks for row in rank.rows]
-    stray = [slot for rank in ranks for slot in rank.stray_slots]
-    return Side(name, completions, replace(ranks[0], rows=rows, stray_slots=stray))
+    by_engine = engine.call_all("ask_workers", "stop_tracing")
+    traces = [trace for workers in by_engine for trace in workers]
+    merged = replace(
+        traces[0],
+        rows=[row for trace in traces for row in trace.rows],
+        stray_slots=[slot for trace in traces for slot in trace.stray_slots],
+        outputs={n: own for workers in by_engine for n, own in workers[0].outputs.items()},
+    )
+    return Side(name, completions, merged)
 
 
 def _run_side(
@@ -54,7 +60,8 @@ def _run_both(args: Namespace, launch: Launch, prepared: Prepared) -> tuple[Side
         raise CouldNotRun("--against reference does not take a draft_window.")
     from ascend_spec.observe.against_reference import Limits, load_reference, reference_side
 
-    reference = load_reference(launch.method, launch.model, launch.draft)
+    target = locate(launch.model, weights=True)
+    reference = load_reference(launch.method, target, launch.draft or target)
     ours, replays = _run_side("ascend-spec", launch, *work)
     return (
         ours,
@@ -107,7 +114,7 @@ def run(args: Namespace) -> Outcome:
     acceptance = {s.name: each for s in (ours, theirs) if (each := _acceptance(s, args.k))}
     title = f"ascend-spec against {args.against}, {prepared.dtype}, {replays} draft graph replays"
     if args.report:
-        facts = {"Device": args.device, "Model": args.model, "Draft": args.draft}
+        facts = {"Device": args.device, "Model": args.model, "Draft": args.draft or "its own"}
         page = render_report(title, facts, findings, prompts, [ours, theirs], args.k)
         write_whole(args.report, page)
 
