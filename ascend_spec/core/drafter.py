@@ -68,7 +68,7 @@ class Drafter:
         """The drafts, [reqs, K]. `padded` is the shape of the target's decode graph, if it ran."""
         if padded is not None and padded in self.graphs:
             # The target's states lie in the pool that all graphs share, where ours would wipe them.
-            self.buffers.for_batch(plan.num_reqs).states.copy_(states.by_request())
+            states.stage(self.buffers.for_batch(plan.num_reqs).states)
             self._replay(self._begin(plan, padded, host, valid_counts_cpu), host)
             self.stats.replays_by_size[padded.rows] += 1
         else:
@@ -77,12 +77,7 @@ class Drafter:
             )
             self._run(positions, host, states.own_rows())
             self.stats.eager_steps += 1
-        return self.publish(plan.num_reqs)
-
-    def publish(self, num_reqs: int) -> Tensor:
-        """Into memory that a dummy run before the next step leaves alone."""
-        own = self.buffers.for_batch(num_reqs)
-        return own.drafts.copy_(own.tokens)
+        return self.buffers.for_batch(plan.num_reqs).drafts
 
     def dummy_run(
         self, shape: Shape, host: Host, uses_bounds: bool, resources: GraphResources | None = None
@@ -120,8 +115,9 @@ class Drafter:
     # The draft loop.
 
     def _run(self, positions: Sequence[Position], host: Host, states: Tensor) -> None:
-        """Drafts every position into `buffers.tokens`."""
-        self.fill_metadata(positions[0].lengths.shape)
+        """Drafts every position into `buffers.tokens`, and publishes the drafts."""
+        shape = positions[0].lengths.shape
+        self.fill_metadata(shape)
         for position in positions:
             metadata = None
             if host.attention:
@@ -130,6 +126,12 @@ class Drafter:
             with host.scope.enter(position, metadata):
                 logits, states = self.forward(position, host, states)
                 self.buffers.tokens[position.number, : len(logits)].copy_(self.choose(logits))
+        self.publish(shape)
+
+    def publish(self, shape: Shape) -> None:
+        """A dummy run has no live request, and leaves the last step's drafts for the next step."""
+        own, is_live = self.buffers.for_batch(shape.reqs), self.buffers.plan[0, :1] > 0
+        own.drafts.copy_(torch.where(is_live, own.tokens.long(), own.drafts))
 
     def fill_metadata(self, shape: Shape) -> None:
         """One launch serves all positions, because nothing that it writes depends on a draft."""

@@ -74,8 +74,8 @@ class TargetStates(Protocol):
     def own_rows(self) -> Tensor:
         """[rows of position 0 on this rank, width]"""
 
-    def by_request(self) -> Tensor:
-        """[reqs, verify width, width], when every request decodes."""
+    def stage(self, staged: Tensor) -> None:
+        """Fills [reqs, verify width, width] with one op. Every request decodes."""
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def two_decodes():
 def step(drafter, host, counts=(2, 4)):
     """The first request accepts one draft, and the second all. Row r has the state 10 r."""
     plan, rows = two_decodes(), 10 * torch.arange(8.0)[:, None].npu()
-    states = SimpleNamespace(own_rows=lambda: rows, by_request=lambda: rows.view(2, 4, 1))
+    states = SimpleNamespace(own_rows=lambda: rows, stage=lambda to: to.copy_(rows.view(2, 4, 1)))
     next_ids, gained = drafter.accept(plan, on_npu([[6, 50, -1, -1], [21, 22, 23, 60]]))
     assert (next_ids.tolist(), gained.tolist()) == ([50, 60], [2, 4])
     return drafter.draft(

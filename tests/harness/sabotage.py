@@ -9,7 +9,6 @@ from vllm.config import CUDAGraphMode
 
 from ascend_spec.core.buffers import DraftBuffers
 from ascend_spec.hosts.v1 import fixes
-from ascend_spec.hosts.v1.batch import step_plan
 
 
 def leave_out(fix):
@@ -108,17 +107,17 @@ def _script_of(scripts, name):
 @_fault(after_capture=True)
 def script_drafts(drafter, scripts):
     """A drafter that reads each request's drafts from its script: a prompt and an output."""
-    runner, publish = drafter.runner, drafter.core.publish
+    runner, draft = drafter.runner, drafter.core.draft
 
-    def scripted(count):
-        drafts, plan = publish(count), step_plan(runner)
+    def scripted(plan, *args):
+        drafts, count = draft(plan, *args), plan.num_reqs
         known = plan.lengths + 1 - drafter.core.buffers.rejected[:count].cpu().numpy()
         for row, name in enumerate(runner.input_batch.req_ids):
             ahead = _script_of(scripts, name)[known[row] : known[row] + drafts.shape[1]]
             drafts[row, : len(ahead)] = torch.tensor(ahead, dtype=drafts.dtype).to(drafts.device)
         return drafts
 
-    return patch.object(drafter.core, "publish", scripted)
+    return patch.object(drafter.core, "draft", scripted)
 
 
 @_fault(after_capture=True)

@@ -31,15 +31,30 @@ def target_buffers(runner: Runner, group: int) -> TargetBuffers:
     return TargetBuffers(ids.gpu, runner.input_batch.block_table[group].get_device_tensor())
 
 
+def _step_sizes(runner: Runner) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each request's cached tokens, scheduled tokens, drafts among those, and rows on this rank."""
+    count, starts = runner.input_batch.num_reqs, runner.query_start_loc.np
+    scheduled = local_rows = starts[1 : count + 1] - starts[:count]
+    # By now the runner has corrected these lengths for the last step's rejections.
+    computed = runner.optimistic_seq_lens_cpu.numpy()[:count] - local_rows
+    if runner.pcp_size > 1:
+        scheduled = runner.pcp_manager.query_lens_pcp_full.np[:count].copy()
+    drafts = np.fromiter(map(len, runner.input_batch.spec_token_ids), np.int32, count)
+    return computed, scheduled, drafts, local_rows
+
+
+def known_and_drafts(runner: Runner) -> tuple[np.ndarray, np.ndarray]:
+    """How many tokens each request has before its drafts, and how many drafts."""
+    computed, scheduled, drafts, _ = _step_sizes(runner)
+    return computed + scheduled - drafts, drafts
+
+
 def step_plan(runner: Runner) -> StepPlan:
     batch = runner.input_batch
     count = batch.num_reqs
-    local_rows = runner.query_start_loc.np[1 : count + 1] - runner.query_start_loc.np[:count]
-    # By now the runner has corrected these lengths for the last step's rejections.
-    computed = runner.optimistic_seq_lens_cpu.numpy()[:count] - local_rows
-    scheduled, half_rows = local_rows, np.zeros(count, dtype=np.int32)
+    computed, scheduled, drafts, local_rows = _step_sizes(runner)
+    half_rows = np.zeros(count, dtype=np.int32)
     if runner.pcp_size > 1:
-        scheduled = runner.pcp_manager.query_lens_pcp_full.np[:count].copy()
         first_prefill = runner.pcp_manager.num_decode_reqs
         half_rows[first_prefill:] = local_rows[first_prefill:] // 2
 
@@ -48,7 +63,6 @@ def step_plan(runner: Runner) -> StepPlan:
         request = runner.requests[batch.req_ids[index]]
         # A token that is still in flight reads as -1, and must not pass for FROM_SAMPLER.
         known_next[index] = max(request.get_token_id(computed[index] + scheduled[index]), 0)
-    drafts = np.fromiter(map(len, batch.spec_token_ids), dtype=np.int32, count=count)
     return StepPlan(computed, scheduled, drafts, known_next, half_rows)
 
 
@@ -74,7 +88,7 @@ class RunnerStates:
     A request then spans pcp_size times its local rows, and its tokens come first, in order.
     """
 
-    rows: Tensor
+    layers: Sequence[Tensor]  # each [rows and padding, hidden size], to be joined side by side
     plan: StepPlan
     sizes: Sizes
 
@@ -87,23 +101,27 @@ class RunnerStates:
         last: Tensor,
         aux: Sequence[Tensor] | None,
     ) -> "RunnerStates":
-        count = plan.num_rows * runner.pcp_size
         if runner.use_aux_hidden_state_outputs:
             assert aux is not None
-            return cls(torch.cat([layer[:count] for layer in aux], dim=-1), plan, sizes)
-        return cls(last[:count], plan, sizes)
+            return cls(aux, plan, sizes)
+        return cls([last], plan, sizes)
 
-    def by_request(self) -> Tensor:
-        width, (row, column) = self.sizes.verify_width, self.rows.stride()
-        shape = (self.plan.num_reqs, width, self.rows.shape[1])
-        return self.rows.as_strided(shape, (row * width * self.sizes.layout.pcp_size, row, column))
+    def stage(self, staged: Tensor) -> None:
+        torch.cat([self._by_request(layer) for layer in self.layers], dim=-1, out=staged)
+
+    def _by_request(self, layer: Tensor) -> Tensor:
+        width, (row, column) = self.sizes.verify_width, layer.stride()
+        shape = (self.plan.num_reqs, width, layer.shape[1])
+        return layer.as_strided(shape, (row * width * self.sizes.layout.pcp_size, row, column))
 
     def own_rows(self) -> Tensor:
         plan, layout = self.plan, self.sizes.layout
+        layers = [layer[: plan.num_rows * layout.pcp_size] for layer in self.layers]
+        rows = torch.cat(layers, dim=-1) if len(layers) > 1 else layers[0]
         if layout.pcp_size == 1:
-            return self.rows
+            return rows
         starts, half = (np.repeat(x, plan.local_rows) for x in (plan.row_starts, plan.half_rows))
         row = np.arange(len(starts)) - starts
         head_shift, tail_shift = layout.pcp_rank, 2 * layout.pcp_size - 2 - layout.pcp_rank
         index = starts * layout.pcp_size + row + half * np.where(row < half, head_shift, tail_shift)
-        return self.rows.index_select(0, upload(index, self.rows.device))
+        return rows.index_select(0, upload(index, rows.device))

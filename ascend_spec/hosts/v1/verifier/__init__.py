@@ -13,7 +13,7 @@ from vllm.v1.outputs import SamplerOutput
 from vllm.v1.sample.logits_processor import LogitsProcessors
 from vllm.v1.spec_decode.metadata import SpecDecodeMetadata
 
-from ascend_spec.hosts.v1.batch import step_plan
+from ascend_spec.hosts.v1.batch import known_and_drafts
 from ascend_spec.hosts.v1.host_types import Runner
 from ascend_spec.hosts.v1.verifier.draw import Draw
 from ascend_spec.hosts.v1.verifier.forced import ForcedAcceptance
@@ -60,7 +60,7 @@ def _retire_host_state(runner: Runner) -> None:
 def _sample(
     runner: Runner, verifier: Verifier, logits: Tensor, verified: SpecDecodeMetadata | None
 ) -> SamplerOutput:
-    batch, plan = runner.input_batch, step_plan(runner)
+    batch = runner.input_batch
     batch.generators.clear()  # after a prompt chunk, the runner would rewind a draw never made
     discarded = runner.discard_request_mask.np[: batch.num_reqs].tolist()
     requests = [
@@ -68,4 +68,4 @@ def _sample(
         for name, mid_prompt in zip(batch.req_ids, discarded, strict=True)
     ]
     draft_ids = verified.draft_token_ids if verified else None
-    return verifier(logits, requests, plan.lengths - plan.drafts, plan.drafts, draft_ids)
+    return verifier(logits, requests, *known_and_drafts(runner), draft_ids)
