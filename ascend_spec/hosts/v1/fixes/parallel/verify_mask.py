@@ -22,11 +22,19 @@ def is_needed(runner: Runner) -> bool:
 def apply_to_runner(runner: Runner) -> None:
     manager, layout = runner.pcp_manager, kv_layout(runner, group=0)
 
+    mask = manager.dcp_mtp_attn_mask.np  # [requests, K + 1, keys], true where a key is hidden
+    _, rows, keys = mask.shape
+    mask[:] = False
+    shown = np.full(mask.shape[:2], keys)  # each row is false up to here, and true from here on
+
     def mask_for_decode(computed: list[int], scheduled: np.ndarray) -> torch.Tensor:
-        mask = manager.dcp_mtp_attn_mask.np[: len(computed)]  # [requests, K + 1, keys]
-        _, rows, keys = mask.shape
+        """Moves each row's edge, which in a steady step is a few keys on from where it was."""
+        count = len(computed)
         visible = layout.local_lengths(np.add.outer(computed, np.arange(1, rows + 1)))
-        np.greater_equal(np.arange(keys), visible[..., None], out=mask)
-        return torch.from_numpy(mask)
+        edges = zip(shown[:count].ravel().tolist(), visible.ravel().tolist(), strict=True)
+        for row, (old, new) in zip(mask.reshape(-1, keys), edges, strict=False):
+            row[min(old, new) : max(old, new)] = new < old
+        shown[:count] = visible
+        return torch.from_numpy(mask[:count])
 
     manager.generate_mtp_attention_mask_for_decode = mask_for_decode
