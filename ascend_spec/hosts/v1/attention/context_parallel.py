@@ -14,18 +14,11 @@ from ascend_spec.core.step import Sizes
 from ascend_spec.hosts.v1.host_types import Runner
 
 
-class ShardedAttention:
-    """Each rank attends to its own shard, and the backend merges the results."""
+class ShardMasks:
+    """Each position's [requests, rows, keys of this rank], true where a row may not look."""
 
-    def __init__(
-        self,
-        runner: Runner,
-        builder: AscendAttentionMetadataBuilder,
-        sizes: Sizes,
-        table: Tensor,
-        uses_bounds: bool,
-    ) -> None:
-        self._runner, self._builder, self._layout = runner, builder, sizes.layout
+    def __init__(self, runner: Runner, sizes: Sizes, table: Tensor, uses_bounds: bool) -> None:
+        self._runner = runner
         self._keys = torch.arange(table.shape[1] * sizes.layout.block_size).int().to(table.device)
 
         def own_mask(rows: int) -> Tensor:
@@ -36,11 +29,29 @@ class ShardedAttention:
         self._masks = {0: own_mask(sizes.verify_width)} if sizes.window else {}
         self._masks |= {at: own_mask(1) for at in range(1, sizes.num_positions) if uses_bounds}
 
-    def prepare(self, position: Position) -> None:
+    def write(self, position: Position) -> None:
         if position.number in self._masks:
             reqs = position.lengths.shape.reqs
             visible = position.views.visible_keys.view(reqs, -1, 1)
             torch.ge(self._keys, visible, out=self._masks[position.number][:reqs])
+
+    def of(self, position: Position, count: int) -> Tensor | None:
+        """For the first `count` requests."""
+        targets = None if position.number else self._runner.pcp_manager.dcp_mtp_attn_mask.gpu
+        mask = self._masks.get(position.number, targets)
+        return None if mask is None else mask[:count]
+
+
+class ShardedAttention:
+    """Each rank attends to its own shard, and the backend merges the results."""
+
+    def __init__(
+        self, runner: Runner, builder: AscendAttentionMetadataBuilder, masks: ShardMasks
+    ) -> None:
+        self._runner, self._builder, self._masks = runner, builder, masks
+
+    def prepare(self, position: Position) -> None:
+        self._masks.write(position)
 
     def metadata(
         self, position: Position, target: AscendCommonAttentionMetadata | None
@@ -62,14 +73,12 @@ class ShardedAttention:
     def _decodes(self, position: Position, count: int) -> AscendMetadataForDecode:
         """For the first `count` requests."""
         number, views, lengths = position
-        local = self._layout.local_lengths(lengths.kv_lengths(number)[:count])
+        local = lengths.sizes.layout.local_lengths(lengths.kv_lengths(number)[:count])
         by_rank = (count, self._runner.pcp_size, self._runner.dcp_size)  # only our entry is read
-        targets_mask = None if number else self._runner.pcp_manager.dcp_mtp_attn_mask.gpu
-        mask = self._masks.get(number, targets_mask)
         return AscendMetadataForDecode(
             num_computed_tokens_of_pcp_dcp=np.broadcast_to(local[:, None, None], by_rank),
             block_tables=views.block_table[:count],
-            dcp_mtp_attn_mask=None if mask is None else mask[:count],
+            dcp_mtp_attn_mask=self._masks.of(position, count),
         )
 
     def _with_prefills(

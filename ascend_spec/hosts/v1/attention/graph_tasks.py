@@ -28,7 +28,8 @@ class GraphTasks:
         # positions of this graph can have the row count of another's first, so each has its own.
         self._numbers_by_rows: dict[int, list[int]] = {}
         for position in positions:
-            rows = next(iter(metadata(position).values())).actual_seq_lengths_q[-1]
+            own = next(iter(metadata(position).values()))
+            rows = getattr(own, "decode", own).actual_seq_lengths_q[-1]  # MLA nests its lengths
             self._numbers_by_rows.setdefault(rows, []).append(position.number)
         self._registry = acl_graph.GraphParams(
             events={rows: [] for rows in self._numbers_by_rows},
@@ -59,8 +60,10 @@ class GraphTasks:
 
     @contextmanager
     def _own_registry(self) -> Iterator[None]:
-        shared, acl_graph._draft_graph_params = acl_graph._draft_graph_params, self._registry
+        """Also in place of the target's, where sharded MLA files a draft's workspace."""
+        shared = acl_graph._draft_graph_params, acl_graph._graph_params
+        acl_graph._draft_graph_params = acl_graph._graph_params = self._registry
         try:
             yield
         finally:
-            acl_graph._draft_graph_params = shared
+            acl_graph._draft_graph_params, acl_graph._graph_params = shared

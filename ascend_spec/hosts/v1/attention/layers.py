@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from vllm.config import VllmConfig, get_layers_from_vllm_config
-from vllm.model_executor.layers.attention import Attention as AttentionLayer
+from vllm.model_executor.layers.attention import MLAAttention
+from vllm.model_executor.layers.attention_layer_base import AttentionLayerBase
 from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
 from vllm_ascend.spec_decode.eagle_proposer import AscendEagleProposer
 
 from ascend_spec.core.seams import Position, TaskUpdate
-from ascend_spec.hosts.v1.attention.context_parallel import ShardedAttention
+from ascend_spec.hosts.v1.attention.angles import Angles
+from ascend_spec.hosts.v1.attention.context_parallel import ShardedAttention, ShardMasks
 from ascend_spec.hosts.v1.attention.gqa import PagedAttention
 from ascend_spec.hosts.v1.attention.graph_tasks import GraphTasks
+from ascend_spec.hosts.v1.attention.mla import LatentAttention, ShardedLatentAttention
 from ascend_spec.hosts.v1.host_types import AttentionMetadata
 from ascend_spec.hosts.v1.scope import StepScope
 
@@ -29,25 +32,35 @@ class AttentionKind(Protocol):
 
 @dataclass(frozen=True)
 class DraftLayers:
-    by_name: dict[str, AttentionLayer]
+    by_name: dict[str, AttentionLayerBase]
     kind: AttentionKind
     backend: type
     config: VllmConfig
 
     @classmethod
     def of(cls, proposer: AscendEagleProposer, uses_bounds: bool) -> "DraftLayers":
-        runner, drafter, group = proposer.runner, proposer.core, proposer.draft_attn_groups[0]
-        layers = get_layers_from_vllm_config(runner.vllm_config, AttentionLayer)
+        config, group = proposer.runner.vllm_config, proposer.draft_attn_groups[0]
+        layers = get_layers_from_vllm_config(config, AttentionLayerBase)
         own = {name: layers[name] for name in proposer.attn_layer_names}
-        kind: AttentionKind
-        if runner.use_cp:
-            builder, table = group.get_metadata_builder(), drafter.target.block_table
-            kind = ShardedAttention(runner, builder, drafter.sizes, table, uses_bounds)
-        else:
-            kind = PagedAttention(
-                proposer.attn_mask_builder, [layer.impl for layer in own.values()]
-            )
-        return cls(own, kind, group.backend, runner.vllm_config)
+        return cls(own, _kind(proposer, list(own.values()), uses_bounds), group.backend, config)
+
+
+def _kind(
+    proposer: AscendEagleProposer, layers: list[AttentionLayerBase], uses_bounds: bool
+) -> AttentionKind:
+    runner, drafter = proposer.runner, proposer.core
+    builder = proposer.draft_attn_groups[0].get_metadata_builder()
+    backends, masks = [layer.impl for layer in layers], None
+    if runner.use_cp:
+        masks = ShardMasks(runner, drafter.sizes, drafter.target.block_table, uses_bounds)
+    if not isinstance(layers[0], MLAAttention):
+        if masks:
+            return ShardedAttention(runner, builder, masks)
+        return PagedAttention(proposer.attn_mask_builder, backends)
+    angles = Angles(backends[0].rotary_emb.cos_sin_cache, len(drafter.buffers.input_ids))
+    if masks:
+        return ShardedLatentAttention(runner, builder, angles, masks, drafter.buffers)
+    return LatentAttention(builder, angles, backends)
 
 
 @dataclass(frozen=True)

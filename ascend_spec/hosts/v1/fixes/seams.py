@@ -1,19 +1,29 @@
 """What several fixes read of the host."""
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 import numpy as np
 from vllm.config import get_layers_from_vllm_config
-from vllm.model_executor.layers.attention import Attention
+from vllm.model_executor.layers.attention import Attention, MLAAttention
 from vllm.v1.request import Request
 
 from ascend_spec.hosts.v1.host_types import AttentionBackend, Runner
 
+if TYPE_CHECKING:
+    from vllm_ascend.attention.mla_v1 import AscendMLAImpl
+
 
 def attention_backends(runner: Runner) -> list[AttentionBackend]:
-    """The backend object of each attention layer, the draft's included."""
+    """The backend object of each layer of grouped-query attention, the draft's included."""
     layers = get_layers_from_vllm_config(runner.vllm_config, Attention)
     return [layer.impl for layer in layers.values()]
+
+
+def latent_backends(runner: Runner) -> list["AscendMLAImpl"]:
+    """Those of each MLA layer that is not sparse."""
+    layers = get_layers_from_vllm_config(runner.vllm_config, MLAAttention)
+    return [layer.impl for layer in layers.values() if not layer.use_sparse]
 
 
 def draft_offsets(counts: list[int]) -> np.ndarray:
