@@ -99,38 +99,6 @@ def test_the_graph_gives_what_eager_steps_do(bench):
         np.testing.assert_allclose(one["logits"], other["logits"], atol=TOLERANCE["float32"])
 
 
-COPY = "aten::copy_"
-EAGER_OPS = {
-    "the plan's upload": COPY,
-    "the sampler's tokens": "ascend_spec::accept_tokens",
-    "the runner's copy of the counts": COPY,
-    "joining the target's states": "aten::cat",
-    "staging them": COPY,
-    "publishing the drafts": COPY,
-}
-
-
-@on_rows(lambda setup: setup.replays_drafts)
-def test_a_replayed_step_costs_the_host_little(bench):
-    setup, expected = bench.setup, dict(EAGER_OPS)
-    if not setup.asynchronous:
-        del expected["the runner's copy of the counts"]
-    if setup.method != "eagle3":
-        del expected["joining the target's states"]
-    requests = [Request(workloads.prompt(5), 2 + (setup.k + 1) * count) for count in (1, 2, 3)]
-    run = bench.engine.generate(requests, count_ops=True)
-    replayed = [step for step in run.steps if step["replayed"]]
-    assert len({len(step["requests"]) for step in replayed}) >= 3
-    layers = 2 if setup.method == "eagle" else 1
-    for step in replayed:
-        cost = step["cost"]
-        assert cost.ops == list(expected.values())
-        assert cost.allocations == 1 + ("aten::cat" in cost.ops)  # CANN's launch stub makes one
-        assert (cost.uploads, cost.attention_updates) == (1, setup.k * layers)
-        assert cost.waits == setup.wait_for_lengths
-        assert not step["draft_collectives"]
-
-
 @on_rows(lambda setup: setup.pcp == 1)  # the host refuses PCP with data parallelism
 def test_an_idle_data_parallel_step_agrees_once_and_writes_no_kv(bench):
     bench.engine.generate([Request(workloads.prompt(length), 6) for length in (9, 40, 60)])

@@ -26,6 +26,7 @@ def counted():
         changes = {name: now[name] - before[name] for name in now if now[name] != before[name]}
         before.update(now)
         changes.pop("device_seconds", None)
+        changes.pop("device_cpu_seconds", None)
         return changes
 
     return since

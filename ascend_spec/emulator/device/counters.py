@@ -1,6 +1,6 @@
 """What the host has asked of the device in this process."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from ascend_spec.emulator.device.backend import device
 
@@ -18,10 +18,11 @@ class _Counts:
     replays: int = 0
     task_updates: int = 0
     device_seconds: float = 0  # for which this process has stood in for the device
+    device_cpu_seconds: float = 0  # the CPU time of the threads that did so, within those
 
 
 counts = _Counts()
 
 
 def snapshot() -> dict[str, float]:
-    return {**asdict(counts), "allocations": device.memory.allocations}
+    return {**vars(counts), "allocations": device.memory.allocations}

@@ -32,7 +32,10 @@ def map_arguments(
     convert: Callable[[Argument], Argument], args: Sequence[Argument], kwargs: dict[str, Argument]
 ) -> tuple[list, dict]:
     def visit(value: Argument) -> Argument:
-        return [convert(v) for v in value] if isinstance(value, list | tuple) else convert(value)
+        if not isinstance(value, list | tuple):
+            return convert(value)
+        # A list of integers can have one for each request, and none needs converting.
+        return list(value) if value and type(value[0]) is int else [convert(v) for v in value]
 
     return [visit(value) for value in args], {key: visit(value) for key, value in kwargs.items()}
 

@@ -159,11 +159,13 @@ def wait_for(point: Point) -> None:
 def host_execution() -> Iterator[None]:
     """Hides the device's own arithmetic from the caller's modes and autograd state."""
     start, so_far = time.perf_counter(), counts.device_seconds
+    cpu_start = time.thread_time() - counts.device_cpu_seconds
     with torch.inference_mode(), torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
         try:
             yield
         finally:  # work that is blocked halfway has taken time too
             counts.device_seconds = so_far + time.perf_counter() - start  # nested uses count once
+            counts.device_cpu_seconds = time.thread_time() - cpu_start
 
 
 def now() -> int:
