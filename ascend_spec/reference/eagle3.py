@@ -1,12 +1,14 @@
 """EAGLE3: one layer over three of the target's states, with a vocabulary of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear, rms_norm, silu
-from transformers import LlamaConfig
+from transformers import LlamaConfig, PreTrainedModel
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 from ascend_spec.checkpoint.files import read_config, read_tensors
@@ -14,6 +16,28 @@ from ascend_spec.checkpoint.formats import DraftConfig, rotary_kind
 from ascend_spec.reference.dense import DenseDraft
 
 _FIXED_ANGLES = ("default", "llama3", "linear", "yarn")
+
+
+def _mrope_axes(rotary: Mapping[str, Any], frequencies: int) -> list[int]:
+    """Which of a token's three positions each frequency takes. Without M-RoPE, it is the time."""
+    sections = rotary.get("mrope_section", [frequencies])
+    if rotary.get("mrope_interleaved"):
+        return [at % 3 if at // 3 < sections[at % 3] else 0 for at in range(frequencies)]
+    return [axis for axis, count in enumerate(sections) for _ in range(count)]
+
+
+@contextmanager
+def _layer_inputs(decoder: PreTrainedModel) -> Iterator[list[Tensor]]:
+    """What enters each layer, and then the last norm.
+
+    transformers' own list lacks what Qwen3-VL adds between layers, and has its last entry normed.
+    """
+    inputs: list[Tensor] = []
+    with ExitStack() as hooks:
+        for module in (*decoder.layers, decoder.norm):
+            hook = module.register_forward_pre_hook(lambda _, args: inputs.append(args[0][0]))
+            hooks.enter_context(hook)
+        yield inputs
 
 
 class DenseEagle3(DenseDraft):
@@ -32,12 +56,14 @@ class DenseEagle3(DenseDraft):
         self.weights = {name.removesuffix(".weight"): w.float() for name, w in stored.items()}
         self.weights.setdefault("embed_tokens", self.target.get_input_embeddings().weight)
         self.target_ids = torch.arange(len(self.weights["lm_head"])) + stored.get("d2t", 0)
-        depth = self.target.config.num_hidden_layers
+        self.axes = _mrope_axes(self.options.rotary or {}, len(self.speeds))
+        depth = self.target.config.get_text_config().num_hidden_layers
         self.aux_layers = sorted(self.options.given_layer_ids or (2, depth // 2, depth - 3))
 
     def run_target(self, tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
-        output = self.target(torch.tensor([tokens]), output_hidden_states=True)
-        entering = [output.hidden_states[layer][0] for layer in self.aux_layers]
+        with _layer_inputs(self.target.get_decoder()) as inputs:
+            output = self.target(torch.tensor([tokens]), use_cache=False, **self._media(tokens))
+        entering = [inputs[layer] for layer in self.aux_layers]
         if "input_norm" in self.weights:
             entering = list(
                 self._norm(torch.cat(entering, -1), "input_norm").chunk(len(entering), -1)
@@ -45,6 +71,14 @@ class DenseEagle3(DenseDraft):
         if self.options.get("fc_norm"):
             entering = [self._norm(state, f"fc_norm.{i}") for i, state in enumerate(entering)]
         return output.logits[0], linear(torch.cat(entering, dim=-1), self.weights["fc"])
+
+    def _media(self, tokens: Sequence[int]) -> dict[str, Tensor]:
+        """What the target takes besides the ids. Text needs nothing."""
+        return {}
+
+    def _positions(self, rows: int) -> Tensor:
+        """[3, rows]: time, height and width. In text, each is the token's index."""
+        return torch.arange(rows).expand(3, -1)
 
     def _last_row(self, ids: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         embeds = self._norm(self.weights["embed_tokens"][ids], "layers.0.input_layernorm")
@@ -62,7 +96,7 @@ class DenseEagle3(DenseDraft):
     def _attend(self, rows: Tensor) -> Tensor:
         """The last row's attention over all rows."""
         size = self.config.head_dim
-        positions = torch.arange(len(rows))
+        positions = self._positions(len(rows))[self.axes].T  # [rows, frequencies]
         query = self._project(rows[-1:], "self_attn.q_proj").view(1, -1, size)
         keys = self._project(rows, "self_attn.k_proj").view(len(rows), -1, size)
         values = self._project(rows, "self_attn.v_proj").view(len(rows), -1, size)
@@ -71,7 +105,7 @@ class DenseEagle3(DenseDraft):
         return torch.einsum("hgt,thd->hgd", scores.softmax(-1), values).flatten()
 
     def _rotate(self, heads: Tensor, positions: Tensor) -> Tensor:
-        angles = positions[:, None, None] * self.speeds
+        angles = positions[:, None] * self.speeds
         turned = torch.complex(*heads.chunk(2, dim=-1)) * torch.polar(self.gain, angles)
         return torch.cat([turned.real, turned.imag], dim=-1)
 

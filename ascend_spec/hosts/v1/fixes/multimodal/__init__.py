@@ -1,0 +1,1 @@
+"""Faults with targets that take images."""
