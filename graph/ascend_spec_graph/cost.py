@@ -11,7 +11,10 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-_ATTENTION_UPDATE = "npu::npu_fused_infer_attention_score.out"
+_ATTENTION_UPDATES = (
+    "npu::npu_fused_infer_attention_score.out",
+    "npu::npu_fused_infer_attention_score_v2.out",
+)
 # CANN's launch stub allocates and frees 8 bytes on the device at each launch of these ops.
 _LAUNCHED_BY_A_STUB = "ascend_spec::"
 _READS_A_VALUE = ("aten::item", "aten::_local_scalar_dense", "aten::is_nonzero", "aten::nonzero")
@@ -47,7 +50,7 @@ class _OpCounter(TorchDispatchMode):
         kwargs = kwargs or {}
         result = op(*args, **kwargs)
         inputs, outputs = _tensors((args, kwargs)), _tensors(result)
-        if op.name() == _ATTENTION_UPDATE:
+        if op.name() in _ATTENTION_UPDATES:
             self._cost.attention_updates += 1
         elif not all(tensor.is_cpu for tensor in inputs + outputs):
             known = {_memory(tensor) for tensor in inputs}
