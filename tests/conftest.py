@@ -14,6 +14,7 @@ os.environ["VLLM_NO_USAGE_STATS"] = "1"
 
 from tests.harness.compare import assert_exact
 from tests.harness.engine import EMULATED, Engine, Request, Setup
+from tests.harness.workloads import prompt
 
 IDLE_ENGINES = 4  # kept running by each pytest worker, for the next test that wants one
 
@@ -41,6 +42,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs the emulated NPU")
 
 
+def on_another_rank():
+    """It has more requests than the first rank and then fewer, a long prompt, and idle steps."""
+    early = [Request(prompt(3 + i, seed=7), 3 + 2 * i) for i in range(4)]
+    return [*early, Request(prompt(70, seed=7), 6, arrives_at=13)]
+
+
 class Bench:
     """A running engine, and the reference for its models. Leaving it gives it back to the pool."""
 
@@ -59,7 +66,11 @@ class Bench:
 
     def run_exactly(self, requests, **options):
         """Generates, and holds the run to the reference."""
+        if self.setup.dp > 1:
+            options.setdefault("beside", on_another_rank())
         run = self.generate(requests, **options)
+        for other in run.beside:
+            assert_exact(other, self.reference, self.setup)
         run.accepted_counts = assert_exact(run, self.reference, self.setup)
         return run
 

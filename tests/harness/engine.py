@@ -5,11 +5,14 @@ import importlib
 import json
 import multiprocessing
 import os
+import random
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch_npu
@@ -41,6 +44,14 @@ DRAFT_KEYS = {
 }
 
 
+ASCEND_SETTINGS = {
+    "": {},
+    "flashcomm": {"enable_flashcomm1": True},
+    "shared_expert_dp": {"enable_shared_expert_dp": True},
+    "lmhead_tp": {"finegrained_tp_config": {"lmhead_tensor_parallel_size": 2}},
+}
+CHIP_VARIABLE = "ASCEND_SPEC_EMULATED_CHIP"
+
 _reference = functools.cache(load_reference)
 
 
@@ -58,6 +69,12 @@ class Setup:
     kv_heads: int = 2
     draft_keys: str = ""
     tp: int = 1
+    dp: int = 1  # for targets with experts. The ranks of others share nothing
+    ep: bool = False
+    chip: str = ""  # of the emulated NPU
+    ascend: str = ""  # a key of ASCEND_SETTINGS
+    draft_tp: int | None = None
+    eager_draft: bool = False
     pcp: int = 1
     dcp: int = 1
     interleave: int = 1
@@ -77,7 +94,7 @@ class Setup:
 
     @property
     def replays_drafts(self):
-        return self.plugin and self.mode.startswith("FULL")
+        return self.plugin and self.mode.startswith("FULL") and not self.eager_draft
 
     @property
     def is_decode_node(self):
@@ -115,13 +132,14 @@ class Setup:
 
     @property
     def environment(self):
-        return {}
+        return {CHIP_VARIABLE: self.chip} if self.chip else {}
 
     def arguments(self, target, draft):
         """Small enough that a few requests overflow the token budget, the graphs and the cache."""
         window = self.k + 1
         options = {"enabled": self.plugin, "audit": self.audit, "draft_window": self.window}
         additional = {"ascend_spec": options | {"wait_for_lengths": self.wait_for_lengths}}
+        additional |= ASCEND_SETTINGS[self.ascend]
         return {
             "model": str(target),
             "dtype": self.dtype,
@@ -133,6 +151,7 @@ class Setup:
             "gpu_memory_utilization": 0.3,
             "kv_cache_memory_bytes": 2**26,
             "tensor_parallel_size": self.tp,
+            "enable_expert_parallel": self.ep,
             "prefill_context_parallel_size": self.pcp,
             "decode_context_parallel_size": self.dcp,
             "cp_kv_cache_interleave_size": self.interleave,
@@ -151,6 +170,10 @@ class Setup:
 
     def _speculation(self, draft):
         config = {"method": self.method, "model": str(draft), "num_speculative_tokens": self.k}
+        if self.draft_tp:
+            config["draft_tensor_parallel_size"] = self.draft_tp
+        if self.eager_draft:
+            config["enforce_eager"] = True
         if self.forced_length:
             config["rejection_sample_method"] = "synthetic"
             config["synthetic_acceptance_length"] = self.forced_length
@@ -199,6 +222,7 @@ class Run:
     cached_tokens: list
     prompt_logprobs: list  # for each request that asked, those of its own tokens
     ranks: list  # for each worker, the probe's steps
+    beside: list = field(default_factory=list)  # the runs of the other data-parallel ranks
     accepted_counts: dict = field(default_factory=dict)  # filled in by the comparison
 
     @property
@@ -251,23 +275,46 @@ def _add(session, name, request):
             time.sleep(0.01)
 
 
-def _generate(requests, count_ops, between_steps, reset_at):
+def _step(engine):
+    """As in a server, a data-parallel rank with nothing to run makes a dummy pass."""
+    if engine.dp_group is None:
+        return engine.step() if engine.has_unfinished_requests() else []
+    core, executed = engine.engine_core.engine_core, []
+
+    def noting(*args, model_executed):
+        executed.append(model_executed)
+        post_step(*args, model_executed=model_executed)
+
+    post_step = core.post_step
+    with patch.object(core, "post_step", noting):
+        outputs = engine.step()
+    if not any(executed):
+        core.execute_dummy_batch()
+    return outputs
+
+
+def _any_rank(engine, is_busy):
+    parallel = engine.vllm_config.parallel_config
+    return is_busy if engine.dp_group is None else parallel.has_unfinished_dp(engine.dp_group, is_busy)
+
+
+def _generate(by_rank, count_ops, between_steps, reset_at):
     from ascend_spec.observe import session
 
     engine, finished, step = session.engine, {}, 0
+    requests = by_rank[engine.vllm_config.parallel_config.data_parallel_rank]
     engine.reset_prefix_cache()
     scheduling = session.scheduler().scheduler_config
-    scheduling.long_prefill_token_threshold = max(request.longest_chunk for request in requests)
+    scheduling.long_prefill_token_threshold = max((r.longest_chunk for r in requests), default=0)
     session.ask_workers("start_recording", count_ops)
-    while len(finished) < len(requests):
-        assert step < MAX_STEPS_A_REQUEST * len(requests), "the requests never finish"
+    while _any_rank(engine, len(finished) < len(requests)):
+        assert step < MAX_STEPS_A_REQUEST * sum(map(len, by_rank)), "the requests never finish"
         for index, request in enumerate(requests):
             if request.arrives_at == step:
                 _add(session, str(index), request)
         if step == reset_at:
             engine.reset_prefix_cache(reset_running_requests=True)
-        if engine.has_unfinished_requests():
-            finished |= {int(out.request_id): out for out in engine.step() if out.finished}
+        finished |= {int(out.request_id): out for out in _step(engine) if out.finished}
         if between_steps:
             session.ask_workers(between_steps)
         step += 1
@@ -310,35 +357,73 @@ def run_in_child(function, *args):
         return child.call(function, *args)
 
 
-class Engine(EngineProcess):
+def _data_parallel_variables(size):
+    """For each rank. vLLM uses the next few ports too, so they lie below those that Linux lends."""
+    if size == 1:
+        return [{}]
+    port = random.SystemRandom().randrange(20_000, 32_000, 10)
+    shared = {"SIZE": size, "MASTER_IP": "127.0.0.1", "MASTER_PORT": port}
+    ranks = [shared | {"RANK": rank, "RANK_LOCAL": rank} for rank in range(size)]
+    return [{f"VLLM_DP_{name}": str(value) for name, value in own.items()} for own in ranks]
+
+
+class Engine:
+    """One process for each data-parallel rank. All get every call, and the first one answers."""
+
     has_failed = False
 
     def __init__(self, setup, target, draft):
-        super().__init__(_new_log())
+        self._logs = [_new_log() for _ in range(setup.dp)]
+        self._ranks = [EngineProcess(log) for log in self._logs]
+        launch = (_start, setup.arguments(target, draft), setup.without_fix)
+        variables = _data_parallel_variables(setup.dp)
         try:
             self.submit(_inspect_models_in_forks)
-            self.submit(
-                _start, setup.arguments(target, draft), setup.without_fix, setup.environment
-            )
+            self._on_ranks([(*launch, setup.environment | own) for own in variables])
         except BaseException:
             print(self.log)
             self.close()
             raise
 
-    def submit(self, function, *args):
+    def _on_ranks(self, calls):
+        """The first error ends the wait, since the other ranks may be waiting for that one."""
+        threads = ThreadPoolExecutor(len(calls))
         try:
-            return super().call(function, *args)
+            asked = [threads.submit(r.call, *c) for r, c in zip(self._ranks, calls, strict=True)]
+            for answer in as_completed(asked):
+                answer.result()
+            return [answer.result() for answer in asked]
         except BaseException:
             self.has_failed = True
             raise
+        finally:
+            threads.shutdown(wait=False)
+
+    def submit(self, *call):
+        return self._on_ranks([call] * len(self._ranks))[0]
 
     @property
     def log(self):
-        return self._log.read_text(errors="replace")
+        return "".join(log.read_text(errors="replace") for log in self._logs)
 
-    def generate(self, requests, count_ops=False, between_steps=None, reset_at=None):
-        return self.submit(_generate, requests, count_ops, between_steps, reset_at)
+    def generate(self, requests, count_ops=False, between_steps=None, reset_at=None, beside=()):
+        """`beside` are the requests of the second data-parallel rank. Any further rank idles."""
+        by_rank = [requests, beside, *[()] * len(self._ranks)]
+        call = (_generate, by_rank, count_ops, between_steps, reset_at)
+        run, *others = self._on_ranks([call] * len(self._ranks))
+        run.beside = [other for other in others if other.requests]
+        return run
 
     def call(self, method, *args):
         """A method of the probe or the worker. Returns the first worker's result."""
         return self.submit("ask_workers", method, *args)[0]
+
+    def close(self):
+        with ThreadPoolExecutor(len(self._ranks)) as threads:
+            list(threads.map(EngineProcess.close, self._ranks))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.close()

@@ -141,7 +141,7 @@ class Probe(sabotage.Saboteur):
         agree = runner._sync_metadata_across_dp
         with patch.object(runner, "_sync_metadata_across_dp", side_effect=agree) as spy:
             self.execute_dummy_batch()
-        return sum(bool(call.kwargs.get("is_draft_model")) for call in spy.call_args_list)
+        return sum("is_draft_model" in call.kwargs for call in spy.call_args_list)
 
     def collectives_in_draft_graphs(self):
         log = []

@@ -38,8 +38,9 @@ def speculative(**settings):
         (speculative(prompt_lookup_max=4), "prompt_lookup_max belongs to a speculative method"),
         (speculative(moe_backend="triton"), "moe_backend"),
         (
-            speculative(draft_tensor_parallel_size=1) | {"tensor_parallel_size": 2},
-            "draft_tensor_parallel_size",
+            speculative(draft_tensor_parallel_size=1)
+            | {"tensor_parallel_size": 2, "additional_config": {"enable_flashcomm1": True}},
+            "draft_tensor_parallel_size=1 with FlashComm",
         ),
         ({"compilation_config": {"cudagraph_mode": "FULL"}}, "cudagraph_mode=FULL"),
         ({"enable_lora": True}, "--enable-lora"),

@@ -21,7 +21,7 @@ from vllm.v1.engine.parallel_sampling import ParentRequest
 from vllm.v1.metrics.stats import IterationStats
 from vllm.v1.outputs import LogprobsLists, LogprobsTensors
 
-from ascend_spec.hosts.v1.fixes.scheduler import grammar_backends, grammar_errors
+from ascend_spec.hosts.v1.fixes.scheduler import grammar_backends, grammar_errors, outlines_end
 from ascend_spec.hosts.v1.fixes.server import (
     stop_strings,
     stream_deltas,
@@ -269,6 +269,7 @@ def _grammars_accept(arguments, is_fixed, cases):
     scheduler = SimpleNamespace(structured_output_manager=manager, add_request=lambda _: None)
     if is_fixed:
         grammar_errors.apply_to_scheduler(scheduler)
+        outlines_end.apply_to_scheduler(scheduler)
         grammar_backends.apply_to_scheduler(scheduler)
         grammar_backends.apply_to_client(SimpleNamespace(input_processor=inputs))
     for grammar, text in cases:
@@ -299,6 +300,15 @@ def test_grammar_errors(tiny_pair, is_fixed):
     launch = (_arguments(tiny_pair(Setup())), is_fixed)
     with fails_unless(is_fixed, "No valid structured output parameter", EngineFailed):
         assert run_in_child(_grammars_accept, *launch, cases) == [False, True]
+
+
+@either_way
+def test_outlines_end(tiny_pair, is_fixed):
+    end = chr(ord("!") + EOS)
+    grammar = {"json": {"type": "object", "patternProperties": {"^a$": {"type": "integer"}}}}
+    cases = [(grammar, "{}" + end), (grammar, "{" + end)]
+    accepted = run_in_child(_grammars_accept, _arguments(tiny_pair(Setup())), is_fixed, cases)
+    assert accepted == [is_fixed, False]
 
 
 def _graphs(launches):

@@ -1,16 +1,19 @@
 """The drafter's place in vllm-ascend's runner. Loading and weight sharing are the stock class's."""
 
 import time
+from unittest.mock import patch
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from vllm.config import CUDAGraphMode, VllmConfig
+from vllm.distributed import get_tp_group
 from vllm.forward_context import BatchDescriptor
 from vllm.logger import logger
 from vllm.platforms import current_platform
 from vllm.v1.kv_cache_interface import KVCacheConfig
 from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
+from vllm_ascend.spec_decode import llm_base_proposer
 from vllm_ascend.spec_decode.eagle_proposer import AscendEagleProposer
 
 from ascend_spec.config import Options
@@ -19,9 +22,10 @@ from ascend_spec.core.drafter import Drafter
 from ascend_spec.core.seams import Host
 from ascend_spec.core.step import Shape, Sizes
 from ascend_spec.hosts.common import pair
-from ascend_spec.hosts.v1 import batch, fixes
+from ascend_spec.hosts.v1 import batch, fixes, whole_draft
 from ascend_spec.hosts.v1.attention.layers import DraftLayers, StepAttention
 from ascend_spec.hosts.v1.host_types import Runner
+from ascend_spec.hosts.v1.ranks import Ranks
 from ascend_spec.hosts.v1.scope import PiecewiseInputs, StepScope
 from ascend_spec_graph.updatable import GraphResources
 
@@ -32,7 +36,10 @@ class AscendSpecProposer(AscendEagleProposer):
     core: Drafter
 
     def __init__(self, vllm_config: VllmConfig, device: torch.device, runner: Runner) -> None:
-        super().__init__(vllm_config, device, runner)
+        # The host gives GLM's draft no graph. "enforce_eager" in the speculative config does that.
+        with patch.object(llm_base_proposer, "_is_glm_model", return_value=False):
+            super().__init__(vllm_config, device, runner)
+        self._targets_group = get_tp_group()
         del self.inputs_embeds, self.hidden_states  # the stock class's two large buffers
         self.options = Options.parse(vllm_config.additional_config)
         self._piecewise: PiecewiseInputs | None = None
@@ -47,9 +54,18 @@ class AscendSpecProposer(AscendEagleProposer):
         family, stored = pair.family_of(self.vllm_config)
         family.complete_config(self.draft_model_config.hf_config, stored, self.max_model_len)
         super().load_model(model)
+        if get_tp_group() is not self._targets_group:
+            whole_draft.unshare(self.model, self._own_tables, self._targets_group)
+        del self._own_tables
+        self._ranks = Ranks(self.runner)
         fixes.apply_to_models(self.runner)
         self._draft_model = family(self.model)
         self._build_drafter(group=0)  # provisional: memory profiling comes before the KV cache
+
+    def _get_model(self) -> torch.nn.Module:
+        model = super()._get_model()
+        self._own_tables = whole_draft.own_tables(model)
+        return model
 
     def initialize_attn_backend(
         self, kv_cache_config: KVCacheConfig, kernel_block_sizes: list[int] | None = None
@@ -80,7 +96,7 @@ class AscendSpecProposer(AscendEagleProposer):
         widths = (target.block_table.shape[1], model.state_width)
         buffers = DraftBuffers.allocate(sizes, capacity, *widths, self.dtype, self.device)
         audited = self._read_by_graphs if self.options.audit else None
-        self.core = Drafter(sizes, buffers, target, model, model.token_choice(), audited)
+        self.core = Drafter(sizes, buffers, target, self._ranks.spread(model), model.token_choice(), audited)
 
     def _read_by_graphs(self) -> dict[str, object]:
         return {
@@ -101,7 +117,7 @@ class AscendSpecProposer(AscendEagleProposer):
         runner = self.runner
         shape = Shape(num_tokens, min(num_reqs, runner.max_num_reqs))
         mode = aclgraph_runtime_mode if self.use_cuda_graph else CUDAGraphMode.NONE
-        scope, resources = StepScope(runner, mode, self._piecewise, is_profile), None
+        scope, resources = StepScope(self._ranks, mode, self._piecewise, is_profile), None
         # As in the runner's own dummy runs, only a decode has attention.
         attends = shape.rows == shape.reqs * runner.decode_threshold and not is_profile
         if mode == CUDAGraphMode.FULL:
@@ -134,7 +150,7 @@ class AscendSpecProposer(AscendEagleProposer):
 
         states = batch.RunnerStates.of(runner, plan, drafter.sizes, last_states, aux_states)
         mode = CUDAGraphMode.PIECEWISE if self._piecewise else CUDAGraphMode.NONE
-        scope = StepScope(runner, mode, self._piecewise)
+        scope = StepScope(self._ranks, mode, self._piecewise)
         host = Host(scope, StepAttention(self._layers, scope, target_metadata))
         counts = None if self._uses_bounds else batch.valid_counts_cpu(runner, plan)
         drafts = drafter.draft(plan, states, host, batch.decode_shape(target_graph), counts)

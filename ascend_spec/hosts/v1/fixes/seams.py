@@ -1,6 +1,7 @@
 """What several fixes read of the host."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -38,4 +39,23 @@ def end_tokens(request: Request) -> Collection[int]:
         return list(grammar.matcher.stop_token_ids)
     if hasattr(grammar, "ll_tokenizer"):  # guidance
         return [grammar.ll_tokenizer.eos_token]
-    return [request.sampling_params.eos_token_id]
+    return [getattr(grammar, "end_token", request.sampling_params.eos_token_id)]  # outlines
+
+
+def once_compiled(request: Request, replace: Callable[[Future], object]) -> None:
+    """The request's grammar, if it has one, becomes what `replace` makes of the compiled one."""
+    if not request.use_structured_output:
+        return
+    own, replaced = request.structured_output_request, Future[object]()
+    if not isinstance(compiling := own._grammar, Future):  # it was compiled on this thread
+        compiling = Future()
+        compiling.set_result(own._grammar)
+
+    def settle(done: Future) -> None:
+        try:
+            replaced.set_result(replace(done))
+        except Exception as error:
+            replaced.set_exception(error)
+
+    own.grammar = replaced
+    compiling.add_done_callback(settle)

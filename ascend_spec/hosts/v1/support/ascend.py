@@ -17,8 +17,8 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
     yield os.environ.get("ENPU_ENABLE", "").lower() == "true", "ENPU_ENABLE=true"
     yield ascend.xlite_graph_config.enabled, "xlite_graph_config"
     yield ascend.enable_reduce_sample, "enable_reduce_sample"
-    yield ascend.enable_flashcomm1 or ascend.enable_flashcomm2_parallel_size, "FlashComm"
+    yield ascend.enable_flashcomm2_parallel_size, "FlashComm2"
     yield config.compilation_config.pass_config.enable_sp, "sequence parallelism"
-    for part in ("lmhead", "embedding", "oproj", "mlp"):
+    for part in ("embedding", "oproj", "mlp"):
         name = f"{part}_tensor_parallel_size"
         yield getattr(ascend.finegrained_tp_config, name), name

@@ -12,6 +12,7 @@ from vllm.v1.request import Request
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from ascend_spec.hosts.common.wrapping import around
+from ascend_spec.hosts.v1.fixes.seams import once_compiled
 from ascend_spec.hosts.v1.host_types import Scheduler
 
 WRITTEN_FOR = {
@@ -25,23 +26,13 @@ def apply_to_scheduler(scheduler: Scheduler) -> None:
 
 
 def _add_request(stock: Callable[[Request], None], request: Request) -> None:
-    if request.use_structured_output:
-        own = request.structured_output_request
-        if isinstance(own._grammar, Future):
-            own.grammar = _never_failing(own._grammar, request.request_id)
+    def never_failing(compiled: Future) -> StructuredOutputGrammar:
+        if error := compiled.exception():
+            logger.error("The grammar of request %s does not compile: %s", request.request_id, error)
+        return _AcceptsNothing() if error else compiled.result()
+
+    once_compiled(request, never_failing)
     stock(request)
-
-
-def _never_failing(compiling: Future, name: str) -> Future:
-    settled: Future[StructuredOutputGrammar] = Future()
-
-    def settle(done: Future) -> None:
-        if error := done.exception():
-            logger.error("The grammar of request %s does not compile: %s", name, error)
-        settled.set_result(_AcceptsNothing() if error else done.result())
-
-    compiling.add_done_callback(settle)
-    return settled
 
 
 class _AcceptsNothing(StructuredOutputGrammar):
