@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 import torch_npu
@@ -151,6 +150,7 @@ class Setup:
             "gpu_memory_utilization": 0.3,
             "kv_cache_memory_bytes": 2**26,
             "tensor_parallel_size": self.tp,
+            "data_parallel_size": self.dp,
             "enable_expert_parallel": self.ep,
             "prefill_context_parallel_size": self.pcp,
             "decode_context_parallel_size": self.dcp,
@@ -247,16 +247,18 @@ def _inspect_models_in_forks():
     registry._run_in_subprocess = _in_a_fork
 
 
-def _start(arguments, without_fix, environment):
+def _start(arguments, without_fix, environment, rank, port):
     from vllm import EngineArgs
 
+    from ascend_spec.hosts.v1 import watch
     from ascend_spec.observe import session
     from tests.harness.sabotage import leave_out
 
     os.environ.update(environment)
     os.environ[WITHOUT_FIX] = without_fix  # for the workers
     leave_out(without_fix)
-    session.start_with(EngineArgs(**arguments, disable_log_stats=True))
+    arguments = EngineArgs(**arguments, disable_log_stats=True)
+    session.engine = watch.start_rank(arguments, rank, port)
 
 
 def _add(session, name, request):
@@ -275,29 +277,6 @@ def _add(session, name, request):
             time.sleep(0.01)
 
 
-def _step(engine):
-    """As in a server, a data-parallel rank with nothing to run makes a dummy pass."""
-    if engine.dp_group is None:
-        return engine.step() if engine.has_unfinished_requests() else []
-    core, executed = engine.engine_core.engine_core, []
-
-    def noting(*args, model_executed):
-        executed.append(model_executed)
-        post_step(*args, model_executed=model_executed)
-
-    post_step = core.post_step
-    with patch.object(core, "post_step", noting):
-        outputs = engine.step()
-    if not any(executed):
-        core.execute_dummy_batch()
-    return outputs
-
-
-def _any_rank(engine, is_busy):
-    parallel = engine.vllm_config.parallel_config
-    return is_busy if engine.dp_group is None else parallel.has_unfinished_dp(engine.dp_group, is_busy)
-
-
 def _generate(by_rank, count_ops, between_steps, reset_at):
     from ascend_spec.observe import session
 
@@ -307,14 +286,15 @@ def _generate(by_rank, count_ops, between_steps, reset_at):
     scheduling = session.scheduler().scheduler_config
     scheduling.long_prefill_token_threshold = max((r.longest_chunk for r in requests), default=0)
     session.ask_workers("start_recording", count_ops)
-    while _any_rank(engine, len(finished) < len(requests)):
+    while session._on_any_rank(len(finished) < len(requests)):
         assert step < MAX_STEPS_A_REQUEST * sum(map(len, by_rank)), "the requests never finish"
         for index, request in enumerate(requests):
             if request.arrives_at == step:
                 _add(session, str(index), request)
         if step == reset_at:
             engine.reset_prefix_cache(reset_running_requests=True)
-        finished |= {int(out.request_id): out for out in _step(engine) if out.finished}
+        if engine.dp_group or len(finished) < sum(r.arrives_at <= step for r in requests):
+            finished |= {int(out.request_id): out for out in engine.step() if out.finished}
         if between_steps:
             session.ask_workers(between_steps)
         step += 1
@@ -357,16 +337,6 @@ def run_in_child(function, *args):
         return child.call(function, *args)
 
 
-def _data_parallel_variables(size):
-    """For each rank. vLLM uses the next few ports too, so they lie below those that Linux lends."""
-    if size == 1:
-        return [{}]
-    port = random.SystemRandom().randrange(20_000, 32_000, 10)
-    shared = {"SIZE": size, "MASTER_IP": "127.0.0.1", "MASTER_PORT": port}
-    ranks = [shared | {"RANK": rank, "RANK_LOCAL": rank} for rank in range(size)]
-    return [{f"VLLM_DP_{name}": str(value) for name, value in own.items()} for own in ranks]
-
-
 class Engine:
     """One process for each data-parallel rank. All get every call, and the first one answers."""
 
@@ -375,11 +345,12 @@ class Engine:
     def __init__(self, setup, target, draft):
         self._logs = [_new_log() for _ in range(setup.dp)]
         self._ranks = [EngineProcess(log) for log in self._logs]
-        launch = (_start, setup.arguments(target, draft), setup.without_fix)
-        variables = _data_parallel_variables(setup.dp)
+        launch = (_start, setup.arguments(target, draft), setup.without_fix, setup.environment)
+        # vLLM uses the next few ports too, so they lie below those that Linux lends.
+        port = random.SystemRandom().randrange(20_000, 32_000, 10)
         try:
             self.submit(_inspect_models_in_forks)
-            self._on_ranks([(*launch, setup.environment | own) for own in variables])
+            self._on_ranks([(*launch, rank, port) for rank in range(setup.dp)])
         except BaseException:
             print(self.log)
             self.close()

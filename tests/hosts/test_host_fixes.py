@@ -21,7 +21,13 @@ FIXES = [  # each other folder has a test module of its own, and test_server_fix
     for path in fixes.FILES
     if path.parent.name in ("parallel", "sampling", "scheduler")
     and path.stem
-    not in ("grammar_backends", "grammar_errors", "outlines_end", "paused_steps", "stale_prompt_logprobs")
+    not in (
+        "grammar_backends",
+        "grammar_errors",
+        "outlines_end",
+        "paused_steps",
+        "stale_prompt_logprobs",
+    )
 ]
 PCP = Setup(pcp=2, mode="NONE", asynchronous=False)
 WRONG_TEXT = "output token .* is not the reference's"

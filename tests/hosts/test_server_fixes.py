@@ -29,7 +29,7 @@ from ascend_spec.hosts.v1.fixes.server import (
     unchecked_input,
 )
 from ascend_spec.observe.runs import EngineFailed
-from ascend_spec.reference.tiny_models import END_THINK, THINK, VOCAB
+from ascend_spec.reference.tiny_models import END_THINK, EOS, THINK, VOCAB
 from tests.harness import lossless
 from tests.harness.engine import Request, Setup, run_in_child
 from tests.harness.workloads import prompt

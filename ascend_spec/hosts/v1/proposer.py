@@ -1,8 +1,8 @@
 """The drafter's place in vllm-ascend's runner. Loading and weight sharing are the stock class's."""
 
 import time
-from unittest.mock import patch
 from collections.abc import Sequence
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -96,7 +96,9 @@ class AscendSpecProposer(AscendEagleProposer):
         widths = (target.block_table.shape[1], model.state_width)
         buffers = DraftBuffers.allocate(sizes, capacity, *widths, self.dtype, self.device)
         audited = self._read_by_graphs if self.options.audit else None
-        self.core = Drafter(sizes, buffers, target, self._ranks.spread(model), model.token_choice(), audited)
+        self.core = Drafter(
+            sizes, buffers, target, self._ranks.spread(model), model.token_choice(), audited
+        )
 
     def _read_by_graphs(self) -> dict[str, object]:
         return {

@@ -1,6 +1,5 @@
 """What the other ranks ask of a draft's forward passes. docs/internals/experts.md has the rules."""
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -24,7 +23,7 @@ class Ranks:
         self.has_experts = is_drafter_moe_model(config)  # the host's test, and so its collectives
         self._group: GroupCoordinator = get_tp_group()
         self._has_own_group = self._group.world_size != config.parallel_config.tensor_parallel_size
-        # FlashComm gives each tensor-parallel rank an equal share of the rows. A dense draft has none.
+        # FlashComm shares the rows out among the tensor-parallel ranks, but not a dense draft's.
         self.shares = self._group.world_size if self.has_experts and enable_sp(config) else 1
 
     def agree(self, shape: Shape) -> list[Shape]:
@@ -62,15 +61,18 @@ class _OnAShareOfTheRows(ObjectProxy):
         super().__init__(model)
         self._self_group, self._self_is_multimodal = group, is_multimodal
 
-    def forward(self, ids: Tensor, rotary: Tensor, states: Tensor) -> Sequence[Tensor]:
+    def forward(self, ids: Tensor, rotary: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         group = self._self_group
         if not self._self_is_multimodal:
-            rotary, states = (x.chunk(group.world_size)[group.rank_in_group] for x in (rotary, states))
+            rotary, states = (
+                x.chunk(group.world_size)[group.rank_in_group] for x in (rotary, states)
+            )
         for_head, for_next = self.__wrapped__.forward(ids, rotary, states)
         if for_head is for_next:
-            return [group.all_gather(for_head.contiguous(), dim=0)] * 2
+            state = group.all_gather(for_head.contiguous(), dim=0)
+            return state, state
         both = group.all_gather(torch.stack([for_head, for_next], dim=1), dim=0)
-        return [state.contiguous() for state in both.unbind(1)]
+        return both[:, 0].contiguous(), both[:, 1].contiguous()
 
 
 class _WithASharedHead(ObjectProxy):

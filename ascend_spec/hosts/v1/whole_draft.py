@@ -1,8 +1,5 @@
 """`draft_tensor_parallel_size` = 1: each rank holds the whole draft, and drafts alone."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from torch import nn
 from vllm.distributed import GroupCoordinator
 from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmbedding

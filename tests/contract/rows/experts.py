@@ -1,6 +1,6 @@
 """Targets and drafts with experts, and the kinds of parallelism that come with them."""
 
-from tests.contract.rows.dense import BASICS, DEFAULT_MODE, EAGER, NOTHING, SYNC
+from tests.contract.rows.dense import DEFAULT_MODE, EAGER, NOTHING, SYNC
 from tests.harness.engine import Setup
 
 QWEN, MINIMAX = {"family": "qwen3_moe"}, {"family": "minimax_m2"}
@@ -23,5 +23,10 @@ ROWS |= {
     Setup(**GLM, **FLASHCOMM): NOTHING,
     Setup(**QWEN, **FLASHCOMM): NOTHING,
     Setup(**GLM, tp=2, ep=True, ascend="shared_expert_dp", **EAGER): NOTHING,
+    Setup(**DEEPSEEK, **DP): NOTHING,
+    Setup(**DEEPSEEK, **DP, **DEFAULT_MODE, chip="A3"): NOTHING,
+    Setup(**DEEPSEEK, **FLASHCOMM, **DEFAULT_MODE): NOTHING,
+    Setup(**DEEPSEEK, **FLASHCOMM, dp=2): NOTHING,
+    Setup(**GLM, variant="lite"): NOTHING,
     Setup(method="eagle", tp=2, draft_tp=1): NOTHING,
 }

@@ -67,6 +67,7 @@ def _sample(
         None if mid_prompt else runner.requests[name]
         for name, mid_prompt in zip(batch.req_ids, discarded, strict=True)
     ]
-    logits = logits[: batch.num_reqs + plan.drafts.sum()]  # lm-head TP pads them
+    if len(logits) > (rows := len(verified.logits_indices) if verified else batch.num_reqs):
+        logits = logits[:rows]  # lm-head TP pads them
     draft_ids = verified.draft_token_ids if verified else None
     return verifier(logits, requests, *known_and_drafts(runner), draft_ids)

@@ -28,7 +28,9 @@ def apply_to_scheduler(scheduler: Scheduler) -> None:
 def _add_request(stock: Callable[[Request], None], request: Request) -> None:
     def never_failing(compiled: Future) -> StructuredOutputGrammar:
         if error := compiled.exception():
-            logger.error("The grammar of request %s does not compile: %s", request.request_id, error)
+            logger.error(
+                "The grammar of request %s does not compile: %s", request.request_id, error
+            )
         return _AcceptsNothing() if error else compiled.result()
 
     once_compiled(request, never_failing)

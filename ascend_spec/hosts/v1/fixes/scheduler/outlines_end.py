@@ -30,7 +30,9 @@ class _EndsWithItsToken(OutlinesGrammar):
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         if tokens[-1:] != [self.end_token]:
             return super().accept_tokens(request_id, tokens)
-        self._has_ended = super().accept_tokens(request_id, tokens[:-1]) and self.guide.is_finished()
+        self._has_ended = (
+            super().accept_tokens(request_id, tokens[:-1]) and self.guide.is_finished()
+        )
         return self._has_ended
 
     def is_terminated(self) -> bool:
