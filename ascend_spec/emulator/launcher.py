@@ -11,7 +11,9 @@ SITE = Path(__file__).parent / "site"
 REQUIREMENTS = Path(__file__).parent / "requirements.txt"
 MEMORY_VARIABLE = "ASCEND_SPEC_EMULATED_GIB"
 LIKE_HARDWARE_VARIABLE = "ASCEND_SPEC_LIKE_HARDWARE"
+CHIP_VARIABLE = "ASCEND_SPEC_EMULATED_CHIP"
 DEFAULT_MEMORY_GIB = 4.0
+CHIPS = ("A2", "A3")
 
 _DEFAULTS = {
     # vLLM 0.23 cannot save or load compiled graphs under torch 2.13.
@@ -47,6 +49,14 @@ def is_active() -> bool:
 def is_like_hardware() -> bool:
     """Whether this process is to run the host's Triton kernels, custom ops and graph compiler."""
     return os.environ.get(LIKE_HARDWARE_VARIABLE) == "1"
+
+
+def chip() -> str:
+    """The kind of Atlas card that this process sees."""
+    name = os.environ.get(CHIP_VARIABLE, CHIPS[0])
+    if name.strip().upper() not in CHIPS:
+        raise ValueError(f"{CHIP_VARIABLE} must be {' or '.join(CHIPS)}, but is {name!r}")
+    return name.strip().upper()
 
 
 def environment(

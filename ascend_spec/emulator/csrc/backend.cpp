@@ -72,6 +72,11 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   at::Generator getNewGenerator(c10::DeviceIndex index) const override {
     return at::make_generator<Generator>(index);
   }
+  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
+    TORCH_CHECK(bytes == 0, "the emulated NPU only resizes a storage to 0, which frees it");
+    storage.set_data_ptr_noswap(DeviceAllocator()->allocate(0));
+    storage.set_nbytes(0);
+  }
 };
 
 at::Tensor Empty(c10::IntArrayRef size, std::optional<at::ScalarType> dtype,

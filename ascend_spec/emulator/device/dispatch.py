@@ -168,6 +168,7 @@ def run_op(
     kernel: Callable[..., Argument],
     args: Sequence[Argument],
     kwargs: dict[str, Argument],
+    collective: bool = False,
 ) -> Argument:
     """Launches `kernel`, a CPU function with the signature of `op`."""
     signature, args = _signature(op), list(args)
@@ -197,7 +198,7 @@ def run_op(
             for destination, value in zip(destinations, _flat(values), strict=True):
                 destination.copy_(value)
 
-    streams.launch(operands.task(compute))
+    streams.launch(operands.task(compute, collective))
     return results if signature.allocates else signature.results(args, kwargs)
 
 
@@ -228,7 +229,18 @@ def _run_blocking(
     return tuple(map(deliver, values)) if isinstance(values, tuple) else deliver(values)
 
 
+def _histogram(x: Tensor, *args: Argument) -> Tensor:
+    """The NPU's takes integers too."""
+    return torch.histc(x if x.is_floating_point() else x.double(), *args)
+
+
+_OWN_KERNELS: dict[OpOverload, Callable[..., Tensor]] = {
+    torch.ops.aten.mm.out: matmul,
+    torch.ops.aten.histc.default: _histogram,
+}
+
+
 def fallback(op: OpOverload, *args: Argument, **kwargs: Argument) -> Argument:
     if op.namespace != "aten":
         raise NotImplementedError(f"the emulated NPU does not implement {op.name()}")
-    return run_op(op, matmul if op is torch.ops.aten.mm.out else op, args, kwargs)
+    return run_op(op, _OWN_KERNELS.get(op, op), args, kwargs)

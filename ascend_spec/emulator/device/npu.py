@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import torch
 from torch.types import Device
 
+from ascend_spec.emulator import launcher
 from ascend_spec.emulator.device import backend
 from ascend_spec.emulator.device.dispatch import default_generator
 from ascend_spec.emulator.device.graphs import (  # noqa: F401
@@ -31,7 +32,8 @@ from ascend_spec.emulator.device.streams import (  # noqa: F401
 )
 
 _CARDS = 8
-_ATLAS_A2 = 220
+_SOC_VERSIONS = {"A2": 220, "A3": 253}
+_NAMES = {"A2": "Ascend910B1", "A3": "Ascend910_9382"}
 _memory = backend.device.memory
 
 config = SimpleNamespace(allow_internal_format=False)
@@ -78,11 +80,11 @@ def set_compile_mode(jit_compile: bool = False) -> None:
 
 
 def get_soc_version() -> int:
-    return _ATLAS_A2
+    return _SOC_VERSIONS[launcher.chip()]
 
 
 def get_device_name(device: Device = None) -> str:
-    return "Emulated Ascend910B1"
+    return f"Emulated {_NAMES[launcher.chip()]}"
 
 
 def get_device_properties(device: Device = None) -> SimpleNamespace:

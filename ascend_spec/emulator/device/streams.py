@@ -92,6 +92,7 @@ def launch(task: Task, late: bool = False) -> None:
         recording.tasks.append(task)
         return
     counts.launches += not capture_of(stream_id)
+    counts.collectives += task.collective and not capture_of(stream_id)
     _submit(stream_id, task, late=late, collective=task.collective)
 
 

@@ -2,7 +2,7 @@
 
 from argparse import REMAINDER, ArgumentParser
 
-from ascend_spec.emulator.launcher import DEFAULT_MEMORY_GIB
+from ascend_spec.emulator.launcher import CHIPS, DEFAULT_MEMORY_GIB
 from ascend_spec.tools import options
 
 SUMMARY = "run a command on the emulated NPU"
@@ -20,6 +20,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--like-hardware",
         action="store_true",
         help="run the host's Triton kernels, custom ops and graph compiler, as a card does",
+    )
+    parser.add_argument(
+        "--chip", type=str.upper, choices=CHIPS, help=f"the kind of Atlas card ({CHIPS[0]})"
     )
     parser.add_argument("--force", action="store_true", help="hide an installed torch_npu")
     parser.add_argument("command", nargs=REMAINDER, metavar="-- COMMAND...")

@@ -13,8 +13,9 @@ from ascend_spec.observe.runs import CouldNotRun
 
 def _run_emulated(command: Sequence[str], memory_gib: float, like_hardware: bool) -> NoReturn:
     try:
+        launcher.chip()
         env = launcher.environment(os.environ, memory_gib, like_hardware)
-    except vendor.NotInstalled as error:
+    except (vendor.NotInstalled, ValueError) as error:
         raise CouldNotRun(str(error)) from None
     # `vllm` and `python` are those beside this command, whether or not its venv is activated.
     env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", os.defpath)])
@@ -30,6 +31,8 @@ def run(args: Namespace) -> NoReturn:
         raise CouldNotRun("no command given. Try: ascend-spec emulate -- vllm serve MODEL")
     if (real := launcher.real_torch_npu()) and not args.force:
         raise CouldNotRun(f"a real torch_npu is installed at {real}. Pass --force to hide it.")
+    if args.chip:
+        os.environ[launcher.CHIP_VARIABLE] = args.chip
     _run_emulated(command, args.memory_gib, args.like_hardware)
 
 
