@@ -6,19 +6,28 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedModel,
+)
 
 
 def load_model(folder: str | Path, **changes: object) -> PreTrainedModel:
     """`changes` replace values of its config."""
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **changes)
+    config = AutoConfig.from_pretrained(folder)
+    is_text = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
+    kind = AutoModelForCausalLM if is_text else AutoModelForImageTextToText
+    model = kind.from_pretrained(folder, dtype=torch.float32, **changes)
     return model.requires_grad_(False)
 
 
 class DenseDraft(ABC):
     def __init__(self, target: str | Path, **changes: object) -> None:
         self.target = load_model(target, **changes)
-        self.target_ids = torch.arange(self.target.config.vocab_size)  # of the draft vocabulary
+        self.target_ids = torch.arange(self.target.lm_head.out_features)  # of the draft vocabulary
 
     @abstractmethod
     def run_target(self, tokens: Sequence[int]) -> tuple[Tensor, Tensor]:

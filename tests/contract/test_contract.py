@@ -75,6 +75,10 @@ def assert_provoked(workload, run, setup):
 @pytest.mark.parametrize("workload", workloads.ALL, ids=lambda workload: workload.__name__)
 def test_drafts_are_exact(bench, workload):
     setup = bench.setup
+    if workload is workloads.prompt_logprobs and setup.ascend == "lmhead_tp":
+        with pytest.raises(RuntimeError, match="prompt_logprobs.* are not supported with lmhead"):
+            bench.generate(workload(setup))
+        return
     run = bench.run_exactly(workload(setup))
     assert_provoked(workload, run, setup)
     for step in run.steps:

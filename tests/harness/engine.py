@@ -209,6 +209,10 @@ class Request:
     longest_chunk: int = 0  # holds for the whole run: --long-prefill-token-threshold
 
     @property
+    def inputs(self):
+        return {"prompt_token_ids": self.prompt}
+
+    @property
     def unconstrained_greedy(self):
         return set(self.sampling) <= {"logprobs", "prompt_logprobs"}
 
@@ -270,7 +274,7 @@ def _add(session, name, request):
     if request.load:
         sampling["extra_args"] = {"kv_transfer_params": {"load": request.load}}
     params = SamplingParams(max_tokens=request.max_tokens, **sampling)
-    session.engine.add_request(name, {"prompt_token_ids": request.prompt}, params)
+    session.engine.add_request(name, request.inputs, params)
     # Grammars compile on a thread. Waiting makes the batches the same in every run.
     for added in session.scheduler().requests.values():
         while added.use_structured_output and added.structured_output_request.grammar is None:

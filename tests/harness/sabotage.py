@@ -15,7 +15,7 @@ def leave_out(fix):
     """Before the engine starts."""
     if fix:
         module = fixes.by_name()[fix]
-        for owner in ("worker", "models", "runner", "scheduler"):
+        for owner in ("worker", "models", "runner", "scheduler", "client"):
             setattr(module, f"apply_to_{owner}", lambda owner: None)
 
 

@@ -22,7 +22,7 @@ from ascend_spec.core.drafter import Drafter
 from ascend_spec.core.seams import Host
 from ascend_spec.core.step import Shape, Sizes
 from ascend_spec.hosts.common import pair
-from ascend_spec.hosts.v1 import batch, fixes, whole_draft
+from ascend_spec.hosts.v1 import batch, fixes, rotary, whole_draft
 from ascend_spec.hosts.v1.attention.layers import DraftLayers, StepAttention
 from ascend_spec.hosts.v1.host_types import Runner
 from ascend_spec.hosts.v1.ranks import Ranks
@@ -55,17 +55,11 @@ class AscendSpecProposer(AscendEagleProposer):
         family.complete_config(self.draft_model_config.hf_config, stored, self.max_model_len)
         super().load_model(model)
         if get_tp_group() is not self._targets_group:
-            whole_draft.unshare(self.model, self._own_tables, self._targets_group)
-        del self._own_tables
+            whole_draft.unshare(self.model, self._targets_group)
         self._ranks = Ranks(self.runner)
         fixes.apply_to_models(self.runner)
         self._draft_model = family(self.model)
         self._build_drafter(group=0)  # provisional: memory profiling comes before the KV cache
-
-    def _get_model(self) -> torch.nn.Module:
-        model = super()._get_model()
-        self._own_tables = whole_draft.own_tables(model)
-        return model
 
     def initialize_attn_backend(
         self, kv_cache_config: KVCacheConfig, kernel_block_sizes: list[int] | None = None
@@ -96,9 +90,8 @@ class AscendSpecProposer(AscendEagleProposer):
         widths = (target.block_table.shape[1], model.state_width)
         buffers = DraftBuffers.allocate(sizes, capacity, *widths, self.dtype, self.device)
         audited = self._read_by_graphs if self.options.audit else None
-        self.core = Drafter(
-            sizes, buffers, target, self._ranks.spread(model), model.token_choice(), audited
-        )
+        hosted = self._ranks.spread(rotary.under_target(model, runner, buffers, self.uses_mrope))
+        self.core = Drafter(sizes, buffers, target, hosted, model.token_choice(), audited)
 
     def _read_by_graphs(self) -> dict[str, object]:
         return {

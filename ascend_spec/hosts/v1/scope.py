@@ -27,8 +27,7 @@ class PiecewiseInputs:
         """`hidden` is [the largest graph's rows, hidden size], and becomes ours."""
         self._dispatcher, self._hidden = dispatcher, hidden
         self._ids = hidden.new_zeros(len(hidden), dtype=torch.int32)
-        # One more column, so that no slice is contiguous: the compiled model keeps its strides.
-        self._rotary = hidden.new_zeros(_MROPE_AXES, len(hidden) + 1, dtype=torch.int32)
+        self._rotary = hidden.new_zeros(_MROPE_AXES, len(hidden), dtype=torch.int32)
 
     def graphs_for(self, rows: int) -> tuple[CUDAGraphMode, BatchDescriptor]:
         """The mode is NONE for more rows than the largest graph has."""

@@ -5,18 +5,15 @@ from vllm.distributed import GroupCoordinator
 from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmbedding
 
 
-def own_tables(draft: nn.Module) -> dict[str, VocabParallelEmbedding]:
-    """Its embedding and its head, before the host replaces any with the target's."""
-    modules = draft.named_modules(remove_duplicate=False)
-    return {name: each for name, each in modules if isinstance(each, VocabParallelEmbedding)}
+def unshare(draft: nn.Module, targets_group: GroupCoordinator) -> None:
+    """An embedding or head of the target's is one shard of the vocabulary: copy the whole of it.
 
-
-def unshare(
-    draft: nn.Module, tables: dict[str, VocabParallelEmbedding], targets_group: GroupCoordinator
-) -> None:
-    """A table of the target's is one shard of the vocabulary. The draft gets a whole copy."""
-    for name, own in tables.items():
-        if (shared := draft.get_submodule(name)) is not own:
-            whole = targets_group.all_gather(shared.weight.data, dim=0)
-            own.weight.data[: own.org_vocab_size].copy_(whole[: own.org_vocab_size])
-            draft.set_submodule(name, own)
+    The draft's group of one rank must be in force.
+    """
+    for name, table in list(draft.named_modules(remove_duplicate=False)):
+        if isinstance(table, VocabParallelEmbedding) and table.tp_size > 1:
+            vocab, shard = table.org_vocab_size, table.weight.data
+            with shard.device:
+                whole = type(table)(vocab, table.embedding_dim, params_dtype=shard.dtype)
+            whole.weight.data.zero_()[:vocab].copy_(targets_group.all_gather(shard, dim=0)[:vocab])
+            draft.set_submodule(name, whole)
