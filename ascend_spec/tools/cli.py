@@ -40,12 +40,14 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _run(args: argparse.Namespace, argv: Sequence[str]) -> int:
-    if getattr(args, "url", None):
+    if getattr(args, "url", None) or getattr(args, "earlier", None):
         if args.flags or args.device != "auto":
             raise CouldNotRun(
                 "With --url, the server has chosen the device and the engine's flags."
             )
         args.device = "the server's"
+    elif "url" in args and not args.model:
+        raise CouldNotRun("Give --model, or --url for a running server.")
     elif "device" in args:
         args.device = settle_device(args.device, argv)
     outcome = importlib.import_module(f"{__package__}.{args.tool}.command").run(args)
@@ -53,6 +55,8 @@ def _run(args: argparse.Namespace, argv: Sequence[str]) -> int:
     if "device" in args and not as_json:
         print(f"Device: {args.device}")
     print(outcome.as_json(args) if as_json else outcome.text)
+    if outcome.stopped:
+        raise CouldNotRun(outcome.stopped)
     return 0 if outcome.holds else 1
 
 

@@ -35,6 +35,12 @@ def launch_from(args: Namespace, positions: int) -> Launch:
     return Launch(args.model, args.draft, positions, method, args.flags, defaults=defaults)
 
 
+def count_ranks(launch: Launch) -> int:
+    """Of data parallelism."""
+    with EngineProcess(_log()) as process:
+        return process.call("plan_ranks", launch)[0]
+
+
 def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
     with EngineProcess(_log()) as process:
         return process.call("prepare", launch, prompts, max_tokens)

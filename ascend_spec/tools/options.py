@@ -21,6 +21,12 @@ def share(text: str) -> float:
     return value
 
 
+def temperature(text: str) -> float:
+    if not 0 <= (value := float(text)) <= 2:
+        raise argparse.ArgumentTypeError(f"{text} is not a temperature from 0 to 2")
+    return value
+
+
 def count(text: str, least: int = 1) -> int:
     if not text.strip().isdecimal() or not least <= int(text) <= _LARGEST_COUNT:
         raise argparse.ArgumentTypeError(
@@ -31,6 +37,11 @@ def count(text: str, least: int = 1) -> int:
 
 def counts(text: str, least: int = 1) -> list[int]:
     return sorted({count(part, least) for part in text.split(",")})
+
+
+def flag(name: str) -> str:
+    """As it is typed."""
+    return "-k" if name == "k" else "--" + name.replace("_", "-")
 
 
 def add_number(parser: argparse.ArgumentParser, flag: str, default: int, meaning: str) -> None:

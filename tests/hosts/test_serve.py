@@ -65,15 +65,18 @@ def assert_equals_reference(server, prompts):
 
 
 @pytest.mark.emulated
-@pytest.mark.parametrize("count", [4, pytest.param(len(PROMPTS), marks=pytest.mark.slow)])
-def test_the_demo_pair(tmp_path, acceptance_gate, count):
+def test_the_demo_pair(tmp_path):
     with serve(tmp_path / "log", ["--dtype", "float32"]) as server:
-        assert assert_equals_reference(server, PROMPTS[:count]).length >= 1.6
+        assert assert_equals_reference(server, PROMPTS[:4]).length >= 1.6
+
+
+@pytest.mark.slow
+@pytest.mark.emulated
+def test_the_demo_pair_on_all_its_prompts_and_against_its_baseline(tmp_path, acceptance_gate):
+    with serve(tmp_path / "log", ["--dtype", "float32"]) as server:
+        assert assert_equals_reference(server, PROMPTS).length >= 1.6
         # Few prompts, since this is a CPU. With the same answers, far smaller losses show too.
-        size = {"limit": 64, "max_tokens": 16, "loss": 1}
-        gated = acceptance_gate(
-            model=TARGET, url=server.url, baseline=DRAFT / "baseline.json", **size
-        )
+        gated = acceptance_gate(url=server.url, baseline=DRAFT / "baseline.json", loss=1)
         assert gated["graph_replays"] > 0
 
 

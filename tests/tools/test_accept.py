@@ -1,4 +1,4 @@
-"""`ascend-spec accept` on an engine of its own. test_serve.py gates a running server."""
+"""`ascend-spec accept` on an engine of its own. test_guide.py gates a running server."""
 
 import json
 from pathlib import Path
@@ -48,9 +48,11 @@ def test_the_gate_from_baseline_to_failure(tool, pair, tmp_path, monkeypatch):
         ({}, ["--model", "org/other"], "written for model = target, but this run has other"),
         ({}, ["-k", 5], "written for k = 3, but this run has 5"),
         ({}, ["--limit", 40], "written for prompts = 32"),
+        ({}, ["--temperature", 0.7], "written for temperature = 0.0, but this run has 0.7"),
+        ({}, ["--concurrency", 2], "--concurrency needs --url"),
         ({}, ["--limit", 3], "3 prompts are too few"),
         ({}, ["--url", "http://127.0.0.1", "--enforce-eager"], "the server has chosen"),
-        ({"version": 2}, [], "has version 2: upgrade"),
+        ({"version": 3}, [], "has version 3: upgrade"),
         ({"format": "other"}, [], "is not an ascend-spec baseline"),
         ({"groups": [[5, 9, 0, 0]]}, [], "group 0 is not 4 falling counts"),
         ({"graph_replays": "many"}, [], "damaged at graph_replays"),

@@ -6,7 +6,7 @@ import pytest
 
 from ascend_spec.emulator.launcher import DEFAULT_MEMORY_GIB
 from ascend_spec.observe.runs import Completion
-from ascend_spec.tools.bench import command as bench
+from ascend_spec.tools.bench import on_engines as bench
 from ascend_spec.tools.bench.results import Case, Results, Sample
 from ascend_spec.tools.cli import build_parser
 from tests.tools.conftest import small_engine
@@ -19,7 +19,7 @@ def test_the_counts_of_a_decode_step_beside_the_stock_drafters(tool, pair, tmp_p
     config, weights = load(pair[1])
     config["max_position_embeddings"] = 384  # or stock runs off the end of its rotary table
     pair = (pair[0], save(tmp_path / "draft", config, weights))
-    sweep = ("-k", 3, "--batches", "1,4", "--contexts", 150, "--tokens", 8, "--repeats", 2)
+    sweep = ("-k", 3, "--batches", "1,4", "--contexts", 150, "--tokens", 6, "--repeats", 1)
     code, result = tool(
         "bench", *small_engine(*pair), *sweep, "--plot", tmp_path / "p.svg", "--json"
     )
@@ -27,8 +27,8 @@ def test_the_counts_of_a_decode_step_beside_the_stock_drafters(tool, pair, tmp_p
     for case in result["cases"]:
         batch, ours, stock = case["batch"], case["ours"], case["stock"]
         assert ours["step"] == {
-            "eager_ops": 6,
-            "allocations": 2,  # the join of the target's states, and CANN's launch stub
+            "eager_ops": 4,
+            "allocations": 1,  # CANN's launch stub
             "uploads": 1,
             "waits": 0,
             "attention_updates": 3,
@@ -41,7 +41,8 @@ def test_the_counts_of_a_decode_step_beside_the_stock_drafters(tool, pair, tmp_p
         assert stock["step"]["draft_rows"] == 3 * batch * 4
         assert stock["step"]["eager_ops"] > 80
         assert ours["same_text_as_plain"] == stock["same_text_as_plain"] == 1
-        assert ours["acceptance_length"] > 1
+        assert 1 < ours["acceptance_length_by_k"][0] <= ours["acceptance_length"]
+        assert ours["acceptance_length_by_k"][2] == pytest.approx(ours["acceptance_length"])
     assert '"cudagraph_capture_sizes": [4, 8, 16]' in result["recommended_flags"]
     assert "K=3 B=4 context=150" in (tmp_path / "p.svg").read_text()
 
@@ -52,9 +53,10 @@ def test_a_crash_of_the_host_without_the_plugin_is_a_result(tmp_path):
     ours = results.of(case, "ours")
     ours.samples = [Sample(20.0, [Completion([1, 2], steps=[(5, 1)])], [{"host_ms": 2.0}])]
     ours.counts = [defaultdict(int)]
+    results.is_whole = True
     text = results.text(tmp_path / "p.svg")
     assert "K=1 B=1 PCP=2, plain: index out of range" in text
-    assert "Recommended (plain decoding failed)" in text
+    assert "over plain decoding is not known, as that failed" in text
     assert results.data()["cases"][0]["ours"]["speed_over_plain"] is None
     assert "K=1 B=1 PCP=2" in results.plot()
 

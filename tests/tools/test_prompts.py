@@ -10,7 +10,6 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-import httpx
 import pyarrow
 import pytest
 import yaml
@@ -18,9 +17,10 @@ from pyarrow import parquet
 
 from ascend_spec.observe.runs import CouldNotRun
 from ascend_spec.tools.accept.baseline import Work, read_baseline
-from ascend_spec.tools.accept.server_counts import GatedServer
 from ascend_spec.tools.prompts import json_files, limits, source
 from ascend_spec.tools.prompts.load import load_prompts
+from ascend_spec.tools.server import Server
+from tests.tools.fake_server import fake_server
 
 HERE = Path(__file__).parent
 TEXTS = ["[1] Name a <b>bird</b>.", "写一首诗\u2028🙂", "مرحبا"]
@@ -290,16 +290,20 @@ def test_they_reach_the_chat_template(read):
 
 
 def test_they_reach_a_server(read):
-    sent = []
+    with fake_server() as fake:
+        Server(fake.url, "prod").encode(read("p.json", json.dumps(AGENT))[0], max_tokens=1)
+    assert fake.bodies == [{"model": "prod"} | AGENT_REQUEST]
 
-    def tokenize(request):
-        sent.append(json.loads(request.content))
-        return httpx.Response(200, json={"count": 1, "max_model_len": 9, "tokens": [1]})
 
-    server = GatedServer("http://127.0.0.1", "m")
-    server._http = httpx.Client(transport=httpx.MockTransport(tokenize))
-    server.encode(read("p.json", json.dumps(AGENT))[0], max_tokens=1)
-    assert sent == [{"model": "m"} | AGENT_REQUEST]
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.jsonl", '{"category": "math ", "turns": ["a"]}\n{"prompt": "b"}'),
+        ("p.csv", "Category,Prompt\nmath,a\n,b\n"),
+    ],
+)
+def test_a_records_category_is_kept(read, name, content):
+    assert [prompt.category for prompt in read(name, content)] == ["math", ""]
 
 
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))

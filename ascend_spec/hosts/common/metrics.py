@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
+from typing import cast
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import generate_latest
@@ -33,6 +34,10 @@ _PLAIN = {  # by the key of a report: the metric's kind, name and meaning
         "ascend_spec_draft_host_seconds",
         "Wall time in the drafter.",
     ),
+}
+_BY_SOURCE = {  # a report has these keys only with the option `lookup`
+    "drafted_tokens": "Drafts that the target verified, by where they came from.",
+    "accepted_tokens": "Drafts that the target accepted, by where they came from.",
 }
 
 
@@ -74,6 +79,13 @@ class DrafterCollector(Collector):
             for rank, report in reports.items():
                 family.add_metric([rank], dict(report)[key])
             yield family
+        for key, meaning in _BY_SOURCE.items():
+            tokens = CounterMetricFamily(f"ascend_spec_{key}", meaning, labels=["engine", "source"])
+            for rank, report in reports.items():
+                for source, count in cast(dict[str, int], report.get(key, {})).items():
+                    tokens.add_metric([rank, source], count)
+            if tokens.samples:
+                yield tokens
 
 
 def _describe(config: VllmConfig) -> dict[str, str]:

@@ -1,16 +1,28 @@
-"""The file that `ascend-spec accept` writes and reads."""
+"""The file that `ascend-spec accept` writes and reads.
+
+Version 2 added `settings`, `flags` and `versions`. A file of version 1 opens without them.
+"""
 
 import hashlib
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from ascend_spec.observe.runs import CouldNotRun, Prompt
 from ascend_spec.tools.accept.gate import GROUPS
 
-FORMAT, VERSION = "ascend-spec-baseline", 1
+FORMAT = "ascend-spec-baseline"
+VERSION: Final = 2
 
 
 def _digest(prompts: list[object]) -> str:
@@ -19,6 +31,10 @@ def _digest(prompts: list[object]) -> str:
 
 def _identity(prompt: Prompt) -> object:
     return prompt.request if prompt.tools or prompt.chat_template_kwargs else prompt.messages
+
+
+def digest_of(prompts: list[Prompt]) -> str:
+    return _digest([*map(_identity, prompts)])
 
 
 def _words_alone(prompt: Prompt) -> object:
@@ -43,28 +59,44 @@ class Work(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     model: str  # the last part of its name, since folders differ between machines
-    k: int
-    max_tokens: int
-    prompts: int
+    k: PositiveInt
+    max_tokens: PositiveInt
+    prompts: PositiveInt
     prompts_sha256: str
 
     @classmethod
     def of(cls, model: str, k: int, max_tokens: int, prompts: list[Prompt]) -> "Work":
         name = (Path(model).absolute() if Path(model).is_dir() else Path(model)).name
-        digest = _digest([*map(_identity, prompts)])
+        digest = digest_of(prompts)
         return cls(
             model=name, k=k, max_tokens=max_tokens, prompts=len(prompts), prompts_sha256=digest
         )
+
+
+class Settings(BaseModel):
+    """The gate's own flags, so that a later run needs no retyping."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    temperature: float = Field(ge=0, le=2)
+    loss: float = Field(gt=0, le=1)
+    limit: PositiveInt | None
+    prompts: str | None  # relative to the baseline's folder
+    prompts_field: str | None
+    prompts_encoding: str | None
 
 
 class Baseline(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     format: Literal["ascend-spec-baseline"] = "ascend-spec-baseline"
-    version: Literal[1] = 1
+    version: Literal[1, 2]
     work: Work
+    settings: Settings | None = None
     draft: str | None
     device: str
+    flags: list[str] = []
+    versions: dict[str, str] = {}
     graph_replays: NonNegativeInt
     groups: list[list[NonNegativeInt]]  # each: steps, then the accepted count of each position
 
@@ -77,7 +109,18 @@ class Baseline(BaseModel):
             raise ValueError("groups are missing or empty")
         return self
 
-    def check_comparable(self, work: Work, prompts: list[Prompt], path: Path) -> None:
+    @property
+    def temperature(self) -> float:
+        return self.settings.temperature if self.settings else 0.0
+
+    @property
+    def rates(self) -> list[float]:
+        steps, *accepted = map(sum, zip(*self.groups, strict=True))
+        return [count / steps for count in accepted]
+
+    def check_comparable(
+        self, work: Work, prompts: list[Prompt], path: Path, temperature: float = 0
+    ) -> None:
         dropped = sorted({name for prompt in prompts for name in _once_dropped(prompt)})
         if dropped and self.work.prompts_sha256 == _digest([*map(_words_alone, prompts)]):
             raise CouldNotRun(
@@ -85,12 +128,19 @@ class Baseline(BaseModel):
                 "which earlier releases dropped. They now reach the model, so this is other "
                 "work: write a new baseline with --update."
             )
-        for name, stored in self.work:
-            if stored != (now := getattr(work, name)):
+        this_run = dict(work, temperature=temperature)
+        for name, stored in dict(self.work, temperature=self.temperature).items():
+            if stored == (now := this_run[name]):
+                continue
+            if name == "prompts_sha256":
                 raise CouldNotRun(
-                    f"{path} was written for {name} = {stored}, but this run has {now}. Run as "
-                    "it was run, or write a new one with --update."
+                    f"{path} was written for other prompts than this run's (prompts_sha256 "
+                    "differs). Give those with --prompts, or write a new one with --update."
                 )
+            raise CouldNotRun(
+                f"{path} was written for {name} = {stored}, but this run has {now}. Run as "
+                "it was run, or write a new one with --update."
+            )
 
 
 def read_baseline(path: Path) -> Baseline:
@@ -98,11 +148,11 @@ def read_baseline(path: Path) -> Baseline:
         stored = json.loads(path.read_bytes())  # which takes a BOM, and UTF-16
     except OSError as error:
         raise CouldNotRun(f"cannot read {path}: {error.strerror}. --update writes one.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise CouldNotRun(f"{path} is not JSON: {error}") from None
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         raise CouldNotRun(f"{path} is not an ascend-spec baseline.")
-    if stored.get("version") != VERSION:
+    if stored.get("version") not in range(1, VERSION + 1):
         raise CouldNotRun(f"{path} has version {stored.get('version')!r}: upgrade ascend-spec.")
     try:
         return Baseline.model_validate(stored)

@@ -1,62 +1,19 @@
 """`ascend-spec accept`: fails if acceptance has fallen below a baseline, at any position."""
 
 from argparse import Namespace
-from dataclasses import asdict, dataclass
+from contextlib import suppress
 
 import numpy as np
-from tqdm import tqdm
 
-from ascend_spec.observe.runs import CouldNotRun, Prompt, accepted_by_position
-from ascend_spec.tools.accept import gate
-from ascend_spec.tools.accept.baseline import Baseline, Work, read_baseline
-from ascend_spec.tools.accept.server_counts import GatedServer
+from ascend_spec.observe.runs import CouldNotRun, Prompt
+from ascend_spec.tools import provenance
+from ascend_spec.tools.accept import CONCURRENCY, gate, measure, settings
+from ascend_spec.tools.accept.baseline import VERSION, Baseline, Work, read_baseline
 from ascend_spec.tools.output import Outcome, check_writable, table, write_whole
 from ascend_spec.tools.prompts.load import load_prompts
+from ascend_spec.tools.server import Server
 
-_DEFAULT_POSITIONS = 3
 _NEVER_REPLAYED = "FAIL: graph mode was asked for, but no step replayed a draft graph."
-
-
-@dataclass(frozen=True)
-class Measured:
-    groups: list[list[int]]
-    graph_replays: int
-    wants_graphs: bool
-
-
-def _on_own_engine(args: Namespace, prompts: list[Prompt], positions: int) -> Measured:
-    from ascend_spec.tools import engines  # a machine that only gates a server may lack its needs
-
-    launch = engines.launch_from(args, positions)
-    prepared = engines.prepare(launch, prompts, args.max_tokens)
-    with engines.started(launch) as engine:
-        completions = engines.generate(engine, prepared.prompts, max_tokens=args.max_tokens)
-        replays = engines.graph_replays(engine)
-    groups = []
-    for members in gate.split_into_groups(len(prompts)):
-        steps, accepted = accepted_by_position([completions[i] for i in members], positions)
-        groups.append([steps, *accepted])
-    return Measured(groups, replays, prepared.wants_graphs)
-
-
-def _on_server(
-    server: GatedServer, prompts: list[Prompt], max_tokens: int, positions: int
-) -> Measured:
-    encoded = [server.encode(prompt, max_tokens) for prompt in prompts]
-    captured, replays_before = server.graphs()
-    groups = [
-        server.measure([encoded[index] for index in members], max_tokens, positions)
-        for members in tqdm(gate.split_into_groups(len(prompts)), unit="group", leave=False)
-    ]
-    return Measured(groups, server.graphs()[1] - replays_before, wants_graphs=captured > 0)
-
-
-def _positions(args: Namespace, server: GatedServer | None) -> int:
-    if server is None:
-        return args.k or _DEFAULT_POSITIONS
-    if args.k not in (None, served := server.positions()):
-        raise CouldNotRun(f"-k is {args.k}, but the server drafts {served} positions.")
-    return served
 
 
 def _too_few(baseline: Baseline, loss: float) -> str | None:
@@ -70,78 +27,138 @@ def _too_few(baseline: Baseline, loss: float) -> str | None:
     )
 
 
-def _update(args: Namespace, work: Work, measured: Measured) -> Outcome:
-    if measured.wants_graphs and not measured.graph_replays:
-        return Outcome(False, f"{_NEVER_REPLAYED} Nothing was written.", {"graph_replays": 0})
-    baseline = Baseline(
-        work=work,
-        draft=args.draft,
-        device=args.device,
-        graph_replays=measured.graph_replays,
-        groups=measured.groups,
-    )
-    write_whole(args.baseline, baseline.model_dump_json(indent=1) + "\n")
-    steps, *accepted = np.sum(measured.groups, axis=0).tolist()
-    rates, warning = [count / steps for count in accepted], _too_few(baseline, args.loss)
+def _work_line(run: Baseline) -> str:
+    work = run.work
+    size = f"{work.prompts} prompts of up to {work.max_tokens} tokens"
+    return f"{work.model}, K={work.k}, {size}, temperature {run.temperature:g}"
+
+
+def _made_with(title: str, run: Baseline) -> list[str]:
+    where = "a server" if run.device == "the server's" else f"device {run.device}"
+    draft = f", draft {run.draft}" if run.draft else ""
+    return [f"{title}: {where}{draft}", *provenance.lines(run.flags, run.versions)]
+
+
+def _facts(run: Baseline) -> dict[str, object]:
+    stored = run.model_dump(include={"work", "draft", "graph_replays", "flags", "versions"})
+    return stored | {"temperature": run.temperature, "acceptance_length": 1 + sum(run.rates)}
+
+
+def _update(args: Namespace, now: Baseline) -> Outcome:
+    write_whole(args.baseline, now.model_dump_json(indent=1) + "\n")
+    rows = [[at, f"{rate:.1%}"] for at, rate in enumerate(now.rates)]
+    steps, warning = sum(group[0] for group in now.groups), _too_few(now, args.loss)
     lines = [
-        table(["position", "accepted"], [[at, f"{rate:.1%}"] for at, rate in enumerate(rates)]),
-        f"\nWrote {args.baseline}: {steps} steps, acceptance length {1 + sum(rates):.3f}.",
+        _work_line(now),
+        *_made_with("Baseline", now),
+        f"\n{table(['position', 'accepted'], rows)}\n",
+        f"Wrote {args.baseline}: {steps} steps, acceptance length {1 + sum(now.rates):.3f}.",
+        *[f"WARNING: {warning}"] * bool(warning),
     ]
-    data = {"rates": rates, "graph_replays": measured.graph_replays, "warning": warning}
-    return Outcome(True, "\n".join(lines + [f"WARNING: {warning}"] * bool(warning)), data)
+    return Outcome(True, "\n".join(lines), _facts(now) | {"rates": now.rates, "warning": warning})
 
 
-def _judge(args: Namespace, baseline: Baseline, measured: Measured) -> Outcome:
-    verdicts = gate.judge(np.array(baseline.groups), np.array(measured.groups))
+def _table(positions: list[gate.Change], length: gate.Change) -> str:
+    def change(each: gate.Change, unit: int, digits: int) -> list[str]:
+        ends = (each.change, each.change_at_least, each.change_at_most)
+        middle, low, high = (f"{unit * value:+.{digits}f}" for value in ends)
+        return [middle + " points" * (unit > 1), f"{low} to {high}"]
+
+    rows = [
+        [f"position {at}", f"{each.baseline:.1%}", f"{each.measured:.1%}", *change(each, 100, 1)]
+        for at, each in enumerate(positions)
+    ]
+    rows.append(
+        ["length", f"{length.baseline:.3f}", f"{length.measured:.3f}", *change(length, 1, 3)]
+    )
+    return table(["acceptance", "baseline", "now", "change", "99% interval"], rows)
+
+
+def _judge(args: Namespace, baseline: Baseline, now: Baseline, wants_graphs: bool) -> Outcome:
+    counts = np.array(baseline.groups), np.array(now.groups)
+    positions, length = gate.judge(*counts), gate.length_change(*counts)
     failures = [
         f"FAIL: acceptance has fallen at position {at}."
-        for at, verdict in enumerate(verdicts)
-        if verdict.has_fallen
+        for at, change in enumerate(positions)
+        if change.has_fallen
     ]
     # A server does not say what it was asked for, so there the baseline speaks for it.
-    wants_graphs = measured.wants_graphs or (args.url and baseline.graph_replays)
-    if wants_graphs and not measured.graph_replays:
+    if (wants_graphs or (args.url and baseline.graph_replays)) and not now.graph_replays:
         failures.append(_NEVER_REPLAYED)
     if not failures and (too_few := _too_few(baseline, args.loss)):
         raise CouldNotRun(f"No loss was seen, but {too_few}")
-    rows = [
-        [
-            at,
-            f"{each.baseline:.1%}",
-            f"{each.measured:.1%}",
-            f"{100 * each.change_at_most:+.1f} points",
-        ]
-        for at, each in enumerate(verdicts)
+    summary = f"PASS: {now.work.prompts} prompts, {now.graph_replays} draft graph replays."
+    lines = [
+        _work_line(now),
+        *_made_with("Baseline", baseline),
+        *_made_with("Now", now),
+        f"\n{_table(positions, length)}\n",
+        *(failures or [summary]),
     ]
-    summary = (
-        f"PASS: {baseline.work.prompts} prompts, {measured.graph_replays} draft graph replays."
-    )
-    text = table(["position", "baseline", "now", "change, at most"], rows)
     data = {
-        "positions": [asdict(each) | {"has_fallen": each.has_fallen} for each in verdicts],
-        "graph_replays": measured.graph_replays,
+        "baseline": _facts(baseline),
+        "positions": [each.data() for each in positions],
+        "length": length.data(),
         "failures": failures,
     }
-    return Outcome(not failures, "\n".join([text, "", *(failures or [summary])]), data)
+    return Outcome(not failures, "\n".join(lines), _facts(now) | data)
+
+
+def _stored(args: Namespace) -> Baseline | None:
+    if not args.update:
+        return read_baseline(args.baseline)
+    check_writable(args.baseline)
+    with suppress(CouldNotRun):  # it is about to be replaced
+        return read_baseline(args.baseline)
+    return None
+
+
+def _work(
+    args: Namespace, prompts: list[Prompt], server: Server | None, stored: Baseline | None
+) -> Work:
+    if server is None:
+        return Work.of(args.model, args.k, args.max_tokens, prompts)
+    if not server.positions:
+        raise CouldNotRun(f"{server.url} reports no speculative decoding in /metrics.")
+    if args.k not in (None, server.positions):
+        raise CouldNotRun(f"-k is {args.k}, but the server drafts {server.positions} positions.")
+    names = (args.model or server.weights, server.model, server.weights)  # all of one model
+    works = [Work.of(name, server.positions, args.max_tokens, prompts) for name in names]
+    return next((work for work in works if stored and work.model == stored.work.model), works[0])
 
 
 def run(args: Namespace) -> Outcome:
+    if args.concurrency and not args.url:
+        raise CouldNotRun("--concurrency needs --url. An engine takes --max-num-seqs.")
+    args.concurrency = args.concurrency or CONCURRENCY
+    settings.fill_in(args, stored := _stored(args))
     prompts = load_prompts(args, args.limit)
     if len(prompts) < gate.FEWEST_GROUPS:
         raise CouldNotRun(
             f"{len(prompts)} prompts are too few: at least {gate.FEWEST_GROUPS} are needed."
         )
-    if args.update:
-        check_writable(args.baseline)
-    baseline = None if args.update else read_baseline(args.baseline)
-    server = GatedServer(args.url, args.model) if args.url else None
-    work = Work.of(args.model, _positions(args, server), args.max_tokens, prompts)
+    server = Server(args.url, args.model) if args.url else None
+    work, baseline = _work(args, prompts, server, stored), None if args.update else stored
     if baseline:
-        baseline.check_comparable(work, prompts, args.baseline)
-    if server:
-        measured = _on_server(server, prompts, args.max_tokens, work.k)
-    else:
-        measured = _on_own_engine(args, prompts, work.k)
-    if not any(steps for steps, *_ in measured.groups):
+        baseline.check_comparable(work, prompts, args.baseline, args.temperature)
+    found = (
+        measure.on_server(args, prompts, server) if server else measure.on_own_engine(args, prompts)
+    )
+    if not any(steps for steps, *_ in found.groups):
         raise CouldNotRun("No step verified a draft: the answers are too short.")
-    return _judge(args, baseline, measured) if baseline else _update(args, work, measured)
+    now = Baseline(
+        version=VERSION,
+        work=work,
+        settings=settings.settings_of(args),
+        draft=args.draft,
+        device=args.device,
+        flags=found.flags,
+        versions=found.versions,
+        graph_replays=found.graph_replays,
+        groups=found.groups,
+    )
+    if baseline:
+        return _judge(args, baseline, now, found.wants_graphs)
+    if found.wants_graphs and not found.graph_replays:
+        return Outcome(False, f"{_NEVER_REPLAYED} Nothing was written.", {"graph_replays": 0})
+    return _update(args, now)

@@ -22,14 +22,32 @@ def split_into_groups(prompts: int) -> list[list[int]]:
 
 
 @dataclass(frozen=True)
-class PositionVerdict:
+class Change:
+    """The intervals of all positions hold together, but for FALSE_ALARMS."""
+
     baseline: float
     measured: float
-    change_at_most: float  # the upper end of the one-sided interval
+    reach: float  # half the width of the interval
+
+    @property
+    def change(self) -> float:
+        return self.measured - self.baseline
+
+    @property
+    def change_at_least(self) -> float:
+        return self.change - self.reach
+
+    @property
+    def change_at_most(self) -> float:
+        return self.change + self.reach
 
     @property
     def has_fallen(self) -> bool:
         return self.change_at_most < 0
+
+    def data(self) -> dict[str, float]:
+        names = ("change", "change_at_least", "change_at_most", "has_fallen")
+        return {name: getattr(self, name) for name in ("baseline", "measured", *names)}
 
 
 def _rates(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,10 +67,16 @@ def _critical(counts: np.ndarray) -> float:
     return float(student.isf(FALSE_ALARMS / 2 / positions, groups - 1))
 
 
-def judge(baseline: np.ndarray, measured: np.ndarray) -> list[PositionVerdict]:
+def judge(baseline: np.ndarray, measured: np.ndarray) -> list[Change]:
     (before, pulls_before), (after, pulls_after) = _rates(baseline), _rates(measured)
-    upper = after - before + _critical(baseline) * _standard_error(pulls_after - pulls_before)
-    return [PositionVerdict(*map(float, each)) for each in zip(before, after, upper, strict=True)]
+    reach = _critical(baseline) * _standard_error(pulls_after - pulls_before)
+    return [Change(*map(float, each)) for each in zip(before, after, reach, strict=True)]
+
+
+def length_change(baseline: np.ndarray, measured: np.ndarray) -> Change:
+    """Of the acceptance length, which is a rate too: that of tokens to steps."""
+    as_tokens = (np.stack([each[:, 0], each.sum(axis=1)], axis=1) for each in (baseline, measured))
+    return judge(*as_tokens)[0]
 
 
 def prompts_needed(baseline: np.ndarray, prompts: int, loss: float) -> int:

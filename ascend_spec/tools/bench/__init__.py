@@ -7,14 +7,24 @@ from typing import Any
 from ascend_spec.tools import options
 
 SUMMARY = "time plain decoding, the stock drafter and ours, side by side"
+OF_ENGINES = {"k": [1, 3, 5], "pcp": [1]}  # defaults of flags that a server has no use for
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    options.add_engine(parser)
+    options.add_engine(parser, needs_model=False)
+    many: dict[str, Any] = {"action": "append", "default": []}
+    parser.add_argument("--url", help="time this server, and start no engine. Repeatable", **many)
+    parser.add_argument(
+        "--earlier",
+        type=Path,
+        metavar="FILE.json",
+        help="compare with the servers of an earlier --url --json. Repeatable",
+        **many,
+    )
     lists: dict[str, Any] = {"type": options.counts, "metavar": "N,N"}
-    parser.add_argument("-k", default=[1, 3, 5], help="draft positions (1,3,5)", **lists)
+    parser.add_argument("-k", help="draft positions (1,3,5)", **lists)
     parser.add_argument("--batches", default=[1, 16], help="batch sizes (1,16)", **lists)
-    parser.add_argument("--pcp", default=[1], help="prefill context parallel sizes (1)", **lists)
+    parser.add_argument("--pcp", help="prefill context parallel sizes (1)", **lists)
     parser.add_argument(
         "--contexts",
         type=lambda text: options.counts(text, least=0),
@@ -30,5 +40,5 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--one-at-a-time",
         action="store_true",
-        help="restart the engines for each repeat, if the three do not fit in memory together",
+        help="load one engine at a time, if three do not fit in memory together",
     )

@@ -1,12 +1,20 @@
 """The benchmark's figures: medians, spreads and ratios, a plot, and a recommendation."""
 
-import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 from typing import Any
 
 from ascend_spec.observe.runs import Completion, Drafter, accepted_by_position
+from ascend_spec.tools import provenance
+from ascend_spec.tools.bench.advice import Advice, Setting, Size
+from ascend_spec.tools.bench.evidence import (
+    lengths_by_k,
+    lengths_table,
+    ratio_spread,
+    shown,
+    spread,
+)
 from ascend_spec.tools.output import table
 from ascend_spec.tools.output.plots import bar_chart
 
@@ -60,26 +68,12 @@ class Series:
     failure: str | None = None
 
 
-def _spread(values: list[float]) -> dict[str, float]:
-    return {"median": median(values), "least": min(values), "most": max(values)}
-
-
-def _shown(spread: dict[str, float] | None, digits: int) -> str:
-    return "{0:.{3}f} ({1:.{3}f}-{2:.{3}f})".format(*spread.values(), digits) if spread else ""
-
-
 def _speeds(series: Series) -> list[float]:
     return [sample.tokens_per_second for sample in series.samples]
 
 
 def _host_ms(series: Series) -> list[float]:
     return [median(step["host_ms"] for step in s.steps) for s in series.samples if s.steps]
-
-
-def _ratio(own: list[float], other: list[float]) -> dict[str, float] | None:
-    """Repeat by repeat, since each has prompts of its own."""
-    ratios = [a / b for a, b in zip(own, other, strict=False)]
-    return _spread(ratios) if ratios else None
 
 
 def _same_text(own: Series, plain: Series) -> float | None:
@@ -102,28 +96,29 @@ def _kernel_counts(steps: list[dict[str, float]]) -> dict[str, dict[str, float]]
     }
 
 
-def _verdict(gain: float | None) -> str:
-    if gain is None:
-        return "plain decoding failed"
-    advice = "faster" if gain > 1 else "SLOWER, so leave speculation off"
-    return f"{gain:.2f} times plain decoding: {advice}"
-
-
 @dataclass
 class Results:
     device: str
     cases: dict[Case, dict[str, Series]] = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+    is_whole: bool = False
 
     def of(self, case: Case, drafter: str) -> Series:
         return self.cases.setdefault(case, {name: Series() for name in DRAFTERS})[drafter]
 
+    def share_plain(self, measured: Case, other: Case) -> None:
+        """Plain decoding has no K."""
+        self.of(other, "plain")
+        self.cases[other]["plain"] = self.of(measured, "plain")
+
     def _figures(self, case: Case, drafter: str) -> dict[str, Any]:
         own, plain, stock = (self.of(case, name) for name in (drafter, "plain", "stock"))
-        if own.failure:
-            return {"failure": own.failure}
+        if own.failure or not own.samples:
+            return {"failure": own.failure or "not run"}
         figures: dict[str, Any] = {
-            "tokens_per_second": _spread(_speeds(own)),
-            "ms_per_token": 1000 * case.batch / median(_speeds(own)),
+            "tokens_per_second": spread(_speeds(own)),
+            "ms_per_token": 1000 * len(own.samples[0].completions) / median(_speeds(own)),
         }
         if drafter == "plain":
             return figures
@@ -131,45 +126,38 @@ class Results:
             [c for s in own.samples for c in s.completions], case.k
         )
         return figures | {
-            "speed_over_plain": _ratio(_speeds(own), _speeds(plain)),
+            "speed_over_plain": ratio_spread(_speeds(own), _speeds(plain)),
             "acceptance_length": 1 + sum(accepted) / steps,
+            "acceptance_length_by_k": lengths_by_k(steps, accepted),
             "same_text_as_plain": _same_text(own, plain),
-            "host_ms": _spread(_host_ms(own)),
-            "host_time_over_stock": _ratio(_host_ms(own), _host_ms(stock)),
+            "host_ms": spread(_host_ms(own)),
+            "host_time_over_stock": ratio_spread(_host_ms(own), _host_ms(stock)),
             "step": {name: median(step[name] for step in own.counts) for name in _COUNTS},
             "kernels": _kernel_counts(own.counts),
             "buffer_mib": own.buffer_bytes / 2**20,
         }
 
-    def _recommended(self) -> tuple[str, float | None]:
-        """Flags for the K and PCP at which ours was fastest overall, and its gain over plain."""
-        by_setting: dict[tuple[int, int], list[dict[str, Any]]] = {}
-        for case in self.cases:
-            by_setting.setdefault((case.k, case.pcp), []).append(self._figures(case, "ours"))
+    def _advice(self) -> Advice:
+        def speeds(drafter: str) -> dict[tuple[Setting, Size], list[float]]:
+            return {
+                (Setting(case.pcp, case.k), (case.batch, case.context)): _speeds(own[drafter])
+                for case, own in self.cases.items()
+                if not own[drafter].failure
+            }
 
-        def overall(setting: tuple[int, int], name: str) -> float:
-            medians = [figures[name]["median"] for figures in by_setting[setting] if figures[name]]
-            return geometric_mean(medians) if medians else 0
-
-        k, pcp = best = max(by_setting, key=lambda setting: overall(setting, "tokens_per_second"))
-        batches = {case.batch for case in self.cases}
-        batches |= {2**power for power in range(max(batches).bit_length())}  # to bound padding
-        sizes = json.dumps({"cudagraph_capture_sizes": [(k + 1) * b for b in sorted(batches)]})
-        flags = f"--speculative-config.num_speculative_tokens {k} --compilation-config '{sizes}'"
-        flags += f" --prefill-context-parallel-size {pcp}" * (pcp > 1)
-        return flags, overall(best, "speed_over_plain") or None
+        return Advice(speeds("ours"), speeds("plain"))
 
     def data(self) -> dict[str, Any]:
         cases = [
             asdict(c) | {name: self._figures(c, name) for name in DRAFTERS} for c in self.cases
         ]
-        flags, gain = self._recommended()
-        return {"cases": cases, "recommended_flags": flags, "recommended_speed_over_plain": gain}
+        advice = self._advice().data() if self.is_whole else {}
+        return {"flags": self.flags, "versions": self.versions, "cases": cases} | advice
 
     def plot(self) -> str:
         series: dict[str, list[float | None]] = {
             name: [
-                median(_speeds(c[name])) if not c[name].failure else None
+                median(_speeds(c[name])) if c[name].samples and not c[name].failure else None
                 for c in self.cases.values()
             ]
             for name in DRAFTERS
@@ -178,41 +166,44 @@ class Results:
         return bar_chart(f"Decoding speed. Device: {self.device}", ("", "tokens/s"), labels, series)
 
     def text(self, plot: Path) -> str:
-        overall, per_step, per_kernel, notes = [], [], [], []
+        overall, per_step, per_kernel, notes, lengths = [], [], [], [], {}
         for case, drafter in ((case, name) for case in self.cases for name in DRAFTERS):
             own = self._figures(case, drafter)
             if "failure" in own:
                 notes.append(f"{case}, {drafter}: {own['failure']}")
                 continue
             overall.append([case, drafter, *_overall_cells(own)])
+            if drafter == "ours":
+                lengths[str(case)] = own["acceptance_length_by_k"]
             if drafter != "plain":
                 per_step.append([case, drafter, *_step_cells(own)])
                 for kernel, counts in own["kernels"].items():
                     per_kernel.append([case, kernel, *(f"{n:.0f}" for n in counts.values())])
-        flags, gain = self._recommended()
         if self.device == "emulated":
             notes.append(
                 "The counts hold on an NPU. The times are a CPU's, and say nothing of one."
             )
-        notes += [f"The plot is {plot}", f"Recommended ({_verdict(gain)}):"]
+        notes += [f"The plot is {plot}", *(self._advice().lines() if self.is_whole else ())]
         overall_headers = ["tokens/s", "ms/token", "over plain", "length", "same text"]
         step_headers = [*_COUNTS.values(), "host ms", "over stock", "buffers, MiB"]
         kernel_headers = ["a launch", "kernel", *_KERNEL_COUNTS.values()]
         return "\n\n".join(
             [
+                "\n".join(["Engines:", *provenance.lines(self.flags, self.versions)]),
                 "Medians, with the range over repeats.",
                 table(["case", "drafter", *overall_headers], overall),
+                *([lengths_table(lengths)] if lengths else []),
                 table(["a decode step", "drafter", *step_headers], per_step),
                 *([table(kernel_headers, per_kernel)] if per_kernel else []),
-                "\n".join([*notes, f"  {flags}"]),
+                "\n".join(notes),
             ]
         )
 
 
 def _overall_cells(own: dict[str, Any]) -> list[str]:
-    cells = [_shown(own["tokens_per_second"], 1), f"{own['ms_per_token']:.1f}"]
+    cells = [shown(own["tokens_per_second"], 1), f"{own['ms_per_token']:.1f}"]
     if "step" in own:
-        cells += [_shown(own["speed_over_plain"], 2), f"{own['acceptance_length']:.2f}"]
+        cells += [shown(own["speed_over_plain"], 2), f"{own['acceptance_length']:.2f}"]
         same = own["same_text_as_plain"]
         cells.append("" if same is None else f"{same:.0%}")
     return cells
@@ -220,5 +211,5 @@ def _overall_cells(own: dict[str, Any]) -> list[str]:
 
 def _step_cells(own: dict[str, Any]) -> list[str]:
     counts = [f"{count:g}" for count in own["step"].values()]
-    times = [_shown(own["host_ms"], 2), _shown(own["host_time_over_stock"], 2)]
+    times = [shown(own["host_ms"], 2), shown(own["host_time_over_stock"], 2)]
     return [*counts, *times, f"{own['buffer_mib']:.1f}"]

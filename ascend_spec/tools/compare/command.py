@@ -9,7 +9,7 @@ from ascend_spec.observe.hub import locate
 from ascend_spec.observe.ranks import Ranks
 from ascend_spec.observe.runs import CouldNotRun, Launch, Prepared, accepted_by_position
 from ascend_spec.observe.tolerance import Tolerance
-from ascend_spec.tools import engines
+from ascend_spec.tools import engines, provenance
 from ascend_spec.tools.compare.report import render_report
 from ascend_spec.tools.output import Outcome, check_writable, table, write_whole
 from ascend_spec.tools.prompts.load import load_prompts
@@ -125,6 +125,8 @@ def run(args: Namespace) -> Outcome:
     ]
     fault = next(iter(found.faults), None)
     data = {
+        "flags": provenance.without_secrets(args.flags),
+        "versions": provenance.installed_versions(),
         "against": args.against,
         "dtype": prepared.dtype,
         "prompts": len(prompts),

@@ -21,6 +21,7 @@ class Outcome:
     holds: bool
     text: str
     data: Mapping[str, object]  # for --json
+    stopped: str | None = None  # why it could not run to its end
 
     def as_json(self, args: Namespace) -> str:
         header = {"format": f"ascend-spec-{args.tool}", "version": REPORT_VERSION}

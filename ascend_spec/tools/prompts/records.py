@@ -65,6 +65,11 @@ def _template_options(fields: dict[str, object], place: str) -> dict[str, object
     return kwargs
 
 
+def _category(record: dict[str, object]) -> str:
+    value = _by_folded_name(record).get("category")
+    return "" if _is_blank(value) else str(value).strip()
+
+
 class Records:
     """Reads the records of one file."""
 
@@ -114,6 +119,7 @@ class Records:
             tools_of(fields.get("tools"), place),
             _template_options(fields, place),
             has_system_field,
+            _category(record),
         )
         as_json(prompt.request, place)
         return prompt

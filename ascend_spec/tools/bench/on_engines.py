@@ -1,0 +1,151 @@
+"""Plain decoding, the stock drafter and ours, each loaded once, on the same work."""
+
+import itertools
+import time
+from argparse import Namespace
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from tqdm import tqdm
+
+from ascend_spec.observe.ranks import Ranks
+from ascend_spec.observe.runs import CouldNotRun, Drafter, Launch
+from ascend_spec.tools import engines, provenance
+from ascend_spec.tools.bench import work
+from ascend_spec.tools.bench.results import Case, Results, Sample
+from ascend_spec.tools.output import status
+
+METER = "ascend_spec.observe.meter.Meter"
+_COUNTED_TOKENS = 6  # that pass also warms the engine up
+_PCP_FLAGS = ("--prefill-context-parallel-size", "-pcp")
+
+
+def _launch(args: Namespace, positions: int, pcp: int, drafter: Drafter, ranks: int = 1) -> Launch:
+    rows, most = (1 if drafter == "plain" else positions + 1), max(args.batches)
+    launch = engines.launch_from(args, positions)
+    defaults = launch.defaults | {
+        "max_num_seqs": most,
+        # All requests should start decoding at about the same time.
+        "max_num_batched_tokens": max(2048, most * max(rows, 3)),
+        "cudagraph_capture_sizes": [batch * rows for batch in args.batches],
+        "prefill_context_parallel_size": pcp,
+    }
+    if not args.one_at_a_time:
+        # Three engines share each real card. Emulated cards all share the host's memory.
+        share = 1 / 3 if args.device == "npu" else 1 / min(pcp * ranks, 3)
+        defaults["gpu_memory_utilization"] = 0.9 * share
+    return replace(launch, drafter=drafter, observer=METER, defaults=defaults)
+
+
+class _Contender:
+    """One configuration's engine. Without the plugin the host may crash, and that is a result."""
+
+    def __init__(self, launch: Launch, prompts: list[list[int]], results: Results) -> None:
+        self._launch, self._prompts, self._results = launch, prompts, results
+        self._running = ExitStack()
+        self._engine: Ranks | None = None
+        self._cannot_load: str | None = None
+
+    def close(self) -> None:
+        self._running.close()
+        self._engine = None
+
+    def run(self, case: Case, repeat: int, tokens: int) -> None:
+        own = self._results.of(case, self._launch.drafter)
+        own.failure = own.failure or self._cannot_load
+        try:
+            if own.failure is None:
+                self._engine = self._engine or self._load()
+                if not own.samples:
+                    own.counts = self._decode(self._engine, case, 0, _COUNTED_TOKENS, True).steps
+                    own.buffer_bytes = self._engine.call("ask_workers", "buffer_bytes")[0]
+                own.samples.append(self._decode(self._engine, case, repeat, tokens, False))
+        except CouldNotRun as error:
+            if self._launch.drafter == "ours":
+                raise
+            own.failure = str(error).splitlines()[0]
+            self._cannot_load = None if self._engine else own.failure
+            self.close()
+
+    def _load(self) -> Ranks:
+        start = time.monotonic()
+        engine = self._running.enter_context(engines.started(self._launch))
+        status(f"That load took {time.monotonic() - start:.0f} s.")
+        return engine
+
+    def _decode(
+        self, engine: Ranks, case: Case, repeat: int, tokens: int, count_costs: bool
+    ) -> Sample:
+        batch = work.batch_of(self._prompts, case.batch * len(engine), case.context, repeat)
+        engine.submit(batch, {"max_tokens": None, "ignore_eos": True})
+        timed = engine.call_all("time_decoding", tokens, count_costs)
+        steps = engine.call("ask_workers", "stop_metering")[0]
+        speed = sum(gained / seconds for gained, seconds in timed)
+        return Sample(speed, engine.completions(), steps)
+
+
+class Sweep:
+    """Creating it checks every configuration, and loads none."""
+
+    def __init__(self, args: Namespace) -> None:
+        if any(flag.replace("_", "-").partition("=")[0] in _PCP_FLAGS for flag in args.flags):
+            raise CouldNotRun("bench sweeps that itself: use --pcp.")
+        self._args, self._ranks = args, engines.count_ranks(engines.launch_from(args, args.k[0]))
+        prompts = work.read_prompts(args, self._ranks)
+        for positions, pcp in itertools.product(args.k, args.pcp):
+            prepared = engines.prepare(_launch(args, positions, pcp, "ours"), prompts, args.tokens)
+        work.check_room(args, prepared.max_model_len)
+        self._prompts = prepared.prompts
+        flags, versions = provenance.without_secrets(args.flags), provenance.installed_versions()
+        self.results = Results(args.device, flags=flags, versions=versions)
+
+    def plan(self) -> str:
+        args = self._args
+        loads = len(args.pcp) * (1 + 2 * len(args.k))
+        timed = loads if args.one_at_a_time else 3 * len(args.pcp) * len(args.k)
+        return (
+            f"Plain decoding, and both drafters at K = {', '.join(map(str, args.k))}, with PCP = "
+            f"{', '.join(map(str, args.pcp))}. That is {loads} loads of the model, "
+            f"{'one' if args.one_at_a_time else 'three'} in memory at a time, and "
+            f"{work.cost(args, timed, self._ranks)}."
+        )
+
+    def turns(self) -> Generator[None, None, None]:
+        """Yields whenever `results` has grown."""
+        for pcp in self._args.pcp:
+            yield from (self._in_turn if self._args.one_at_a_time else self._side_by_side)(pcp)
+
+    def _contender(self, positions: int, pcp: int, drafter: Drafter) -> closing[_Contender]:
+        launch = _launch(self._args, positions, pcp, drafter, self._ranks)
+        return closing(_Contender(launch, self._prompts, self.results))
+
+    def _time(self, contenders: list[_Contender], positions: int, pcp: int) -> Iterator[None]:
+        """Interleaved, and in an order that rotates, so that drift falls on all alike."""
+        runs = list(itertools.product(range(self._args.repeats), work.sizes(self._args)))
+        for repeat, size in tqdm(runs, f"K={positions}, PCP={pcp}", leave=False):
+            first = repeat % len(contenders)
+            for contender in contenders[first:] + contenders[:first]:
+                contender.run(Case(pcp, positions, *size), repeat, self._args.tokens)
+                yield
+
+    def _side_by_side(self, pcp: int) -> Iterator[None]:
+        with self._contender(self._args.k[0], pcp, "plain") as plain:
+            for k in self._args.k:
+                with (
+                    self._contender(k, pcp, "stock") as stock,
+                    self._contender(k, pcp, "ours") as ours,
+                ):
+                    yield from self._time([plain, stock, ours], k, pcp)
+
+    def _in_turn(self, pcp: int) -> Iterator[None]:
+        """The stock drafter comes last, since the choice of K does not need it."""
+        first, *others = self._args.k
+        with self._contender(first, pcp, "plain") as plain:
+            yield from self._time([plain], first, pcp)
+        for k, size in itertools.product(others, work.sizes(self._args)):
+            self.results.share_plain(Case(pcp, first, *size), Case(pcp, k, *size))
+        drafters: tuple[Drafter, ...] = ("ours", "stock")
+        for drafter, k in itertools.product(drafters, self._args.k):
+            with self._contender(k, pcp, drafter) as contender:
+                yield from self._time([contender], k, pcp)
