@@ -71,7 +71,9 @@ def each_collective(rank, count):
     gathered, share = own.new_empty(2 * count), own.new_empty(half)
     listed = [torch.empty_like(own) for _ in both]
     dealt = own.new_empty(1 if rank else 2 * count - 1)
+    swapped = torch.empty_like(own)
     with replayed():
+        dist.all_to_all(list(swapped.chunk(2)), list(own.chunk(2)))
         dist.all_reduce(summed)
         dist.all_reduce(largest, dist.ReduceOp.MAX)
         dist.broadcast(copied, src=1)
@@ -86,6 +88,7 @@ def each_collective(rank, count):
     assert copied.cpu().equal(both[1])
     assert gathered.cpu().equal(torch.cat(both))
     assert torch.cat(listed).cpu().equal(torch.cat(both))
+    assert swapped.cpu().equal(torch.cat([each.chunk(2)[rank] for each in both]))
     assert share.cpu().equal(total[rank * half :][:half])
     assert dealt.cpu().equal(both[1][-1:] if rank else torch.cat(both)[:-1])
 

@@ -161,20 +161,35 @@ class ProcessGroupHCCL(dist.ProcessGroup):
         opts: dist.AllToAllOptions,
     ) -> _Queued:
         plan = [self._elements(source, input_sizes), self._elements(output, output_sizes)]
-        rank = self.rank()
 
         def kernel(into: Tensor, sent: Tensor) -> None:
-            own = torch.tensor(plan, device="cpu")
-            parts, plans = self._exchange.meet(f"all_to_all of {sent.dtype}", sent, own)
-            sends, expects = torch.stack(plans).view(len(plans), 2, -1).unbind(1)
-            if not sends.equal(expects.T):
-                sizes = enumerate(zip(sends.tolist(), expects.tolist(), strict=True))
-                calls = (f"rank {i}: sends {s} elements and expects {e}" for i, (s, e) in sizes)
-                raise CollectiveError(f"the group's ranks make different calls. {'; '.join(calls)}")
-            ours = [p.split(s)[rank] for p, s in zip(parts, sends.tolist(), strict=True)]
-            torch.cat(ours, out=into.view(-1))
+            torch.cat(self._deal(sent, plan), out=into.view(-1))
 
         return self._launch("all_to_all", kernel, output, source)
+
+    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: object) -> _Queued:  # type: ignore[override]
+        if not len(outputs) == len(inputs) == self.size():
+            raise DeviceError("hccl::all_to_all: each list must have one tensor a rank")
+        plan = [[tensor.numel() for tensor in side] for side in (inputs, outputs)]
+
+        def kernel(*tensors: Tensor) -> None:
+            flat = [tensor.view(-1) for tensor in tensors]
+            received = self._deal(torch.cat(flat[self.size() :]), plan)
+            for target, part in zip(flat[: self.size()], received, strict=True):
+                target.copy_(part)
+
+        return self._launch("all_to_all", kernel, *outputs, *inputs)
+
+    def _deal(self, sent: Tensor, plan: list[list[int]]) -> list[Tensor]:
+        """`plan` has the elements that go to each rank, and those that should come from each."""
+        own = torch.tensor(plan, device="cpu")
+        parts, plans = self._exchange.meet(f"all_to_all of {sent.dtype}", sent, own)
+        sends, expects = torch.stack(plans).view(len(plans), 2, -1).unbind(1)
+        if not sends.equal(expects.T):
+            sizes = enumerate(zip(sends.tolist(), expects.tolist(), strict=True))
+            calls = (f"rank {i}: sends {s} elements and expects {e}" for i, (s, e) in sizes)
+            raise CollectiveError(f"the group's ranks make different calls. {'; '.join(calls)}")
+        return [p.split(s)[self.rank()] for p, s in zip(parts, sends.tolist(), strict=True)]
 
     # The names that torch 2.10 calls.
     _allgather_base, alltoall_base = all_gather_single, all_to_all_single  # type: ignore[assignment]
@@ -194,7 +209,7 @@ def _lacking(name: str) -> Callable[..., NoReturn]:
 
 
 def register() -> None:
-    for name in ("alltoall", "gather", "recv", "reduce", "reduce_scatter", "scatter", "send"):
+    for name in ("gather", "recv", "reduce", "reduce_scatter", "scatter", "send"):
         setattr(ProcessGroupHCCL, name, _lacking(name))
     dist.Backend.register_backend("hccl", ProcessGroupHCCL, devices=["npu"])
     setattr(dist, "is_hccl_available", lambda: True)  # noqa: B010
