@@ -55,6 +55,7 @@ class DenseEagle3(DenseDraft):
         stored = {name: each.read() for name, each in read_tensors(Path(draft)).items()}
         self.weights = {name.removesuffix(".weight"): w.float() for name, w in stored.items()}
         self.weights.setdefault("embed_tokens", self.target.get_input_embeddings().weight)
+        self.weights.setdefault("lm_head", self.target.get_output_embeddings().weight)
         self.target_ids = torch.arange(len(self.weights["lm_head"])) + stored.get("d2t", 0)
         self.axes = _mrope_axes(self.options.rotary or {}, len(self.speeds))
         depth = self.target.config.get_text_config().num_hidden_layers
@@ -63,6 +64,8 @@ class DenseEagle3(DenseDraft):
     def run_target(self, tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
         with _layer_inputs(self.target.get_decoder()) as inputs:
             output = self.target(torch.tensor([tokens]), use_cache=False, **self._media(tokens))
+        if not self.options.eagle_config.get("use_aux_hidden_state", True):
+            return output.logits[0], self.target.get_decoder().norm(inputs[-1])
         entering = [inputs[layer] for layer in self.aux_layers]
         if "input_norm" in self.weights:
             entering = list(

@@ -34,11 +34,16 @@ def check_in_worker(config: VllmConfig) -> None:
     _check(config, with_weights=not _is_local(config))
 
 
-def _check(config: VllmConfig, with_weights: bool) -> None:
+def pair_of(config: VllmConfig, with_weights: bool) -> Pair:
     speculative, stored = config.speculative_config, _stored_config(config)
     family = families.find(speculative.method, stored)
     tensors = _weights(config) if with_weights and family and family.reads_weights else {}
-    found = families.findings(speculative.method, Pair(_target(config), stored, tensors))
+    return Pair(_target(config), stored, tensors)
+
+
+def _check(config: VllmConfig, with_weights: bool) -> None:
+    speculative = config.speculative_config
+    found = families.findings(speculative.method, pair_of(config, with_weights))
     draft = speculative.draft_model_config.model
     for finding in found:
         if finding.level == "warning" and with_weights:  # so that it is said in one place

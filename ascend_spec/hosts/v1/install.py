@@ -41,6 +41,15 @@ def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "Vl
     return config
 
 
+def check_host(config: "VllmConfig") -> None:
+    """It imports the host's worker, so a front end must not call it."""
+    from ascend_spec.hosts.v1 import fixes, support
+
+    if Options.parse(config.additional_config).check_host:
+        by_fix = {f"the fix {name}": fix.WRITTEN_FOR for name, fix in fixes.by_name().items()}
+        support.check_functions({"the drafter": WRITTEN_FOR, **by_fix})
+
+
 def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwargs: dict) -> None:
     """NPUWorker gets here after applying its own patches, and before it builds the runner."""
     init(*args, **kwargs)
@@ -50,9 +59,7 @@ def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwar
     from ascend_spec.hosts.v1 import fixes, support
 
     support.check_setup(config)  # again: a program can build its VllmConfig without EngineArgs
-    if Options.parse(config.additional_config).check_host:
-        by_fix = {f"the fix {name}": fix.WRITTEN_FOR for name, fix in fixes.by_name().items()}
-        support.check_functions({"the drafter": WRITTEN_FOR, **by_fix})
+    check_host(config)
     pair.check_in_worker(config)
     fixes.apply_to_worker(worker)
     _replace_drafter()
