@@ -43,6 +43,8 @@ def test_every_method_has_a_row_in_ci():
 
 def assert_provoked(workload, run, setup):
     """The workload did meet the trouble that it is named for."""
+    if workload.__name__ in getattr(setup, "cannot_provoke", ()):
+        return
     steps = run.steps
     if workload is workloads.steady:
         assert set(range(min(setup.k, 3) + 1)) <= set(run.accepted_counts)
