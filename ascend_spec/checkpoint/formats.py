@@ -1,4 +1,4 @@
-"""A draft's config as vLLM 0.23 reads it, in each of the four formats that trainers write."""
+"""A draft's config as vLLM 0.23 reads it, in each of the five formats that trainers write."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -34,7 +34,7 @@ def rotary_kind(parameters: Mapping[str, Any] | None) -> str:
 
 def rotary_is_extensible(parameters: Mapping[str, Any] | None) -> bool:
     """Whether the frequencies are the same however long the table is, and it may be any length."""
-    return rotary_kind(parameters) in ("default", "llama3")
+    return rotary_kind(parameters) in ("default", "llama3", "mrope")
 
 
 class DraftConfig:
@@ -63,6 +63,8 @@ class DraftConfig:
             return "speculators"
         if "target_model_type" in self.stored:
             return "AngelSlim"
+        if "use_last_layernorm" in self.eagle_config:
+            return "ModelOpt"  # NVIDIA's
         return "SpecForge" if "LlamaForCausalLMEagle3" in self.get("architectures", ()) else "EAGLE"
 
     @property
@@ -71,6 +73,11 @@ class DraftConfig:
         known = _KEYS_THE_HOST_PASSES | KEYS_THE_HOST_DROPS | _KEYS_WITHOUT_EFFECT
         own = [key for key in self.stored if not key.startswith(("speculators_", "_"))]
         return [key for key in own if self.is_speculators and key not in known and self.stored[key]]
+
+    @property
+    def takes_layers(self) -> bool:
+        """Whether an EAGLE3 draft starts from the target's layers, and not from its last states."""
+        return self.eagle_config.get("use_aux_hidden_state", True)
 
     @property
     def given_layer_ids(self) -> list[int] | None:
@@ -101,5 +108,7 @@ class DraftConfig:
     @property
     def slides(self) -> bool:
         """Trainers copy a Qwen target's window together with the key that switches it off."""
+        if "sliding_attention" not in self.get("layer_types", ["sliding_attention"]):
+            return False
         on_by_default = self.get("model_type") not in ("qwen2", "qwen3", "mimo")
         return bool(self.get("sliding_window") and self.get("use_sliding_window", on_by_default))

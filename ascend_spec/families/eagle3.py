@@ -18,7 +18,7 @@ from ascend_spec.families._base import Family
 if TYPE_CHECKING:
     from transformers import PretrainedConfig
 
-_OPTIONAL_TENSORS = ("d2t", "t2d", "embed_tokens.weight", "mask_hidden")
+_OPTIONAL_TENSORS = ("d2t", "t2d", "embed_tokens.weight", "mask_hidden", "fc.weight")
 _VOCABULARY_PADDING = 512  # sizes of one tokenizer differ by less
 
 
@@ -109,6 +109,8 @@ def _vocabulary(pair: Pair) -> Iterator[Finding]:
 
 
 def _layer_ids(pair: Pair) -> Iterator[Finding]:
+    if not pair.config.takes_layers:
+        return
     depth = pair.target.num_hidden_layers
     ids = pair.config.layer_ids(depth)
     key = "eagle_aux_hidden_state_layer_ids"
@@ -124,7 +126,10 @@ def _layer_ids(pair: Pair) -> Iterator[Finding]:
             "layers",
             f"vLLM gives the target layers in rising order, not as {ids}: reorder fc's columns.",
         )
-    elif ids == [1, depth // 2 - 1, depth - 4] and pair.config.eagle_config.get(key) == ids:
+    elif ids == [1, depth // 2 - 1, depth - 4] == pair.config.eagle_config.get(key) and (
+        # NVIDIA's drafts, such as those for gpt-oss, are served with their ids as written.
+        pair.config.format != "ModelOpt" and pair.target.model_type != "gpt_oss"
+    ):
         yield Finding(
             "warning",
             "layers",
@@ -147,8 +152,12 @@ def _tensors(pair: Pair) -> Iterator[Finding]:
         return
     expected = _tensor_shapes(config, pair.target)
     for name in sorted(expected.keys() - stored.keys()):
-        why = "vLLM would draft with an empty head" if "lm_head" in name else "the model needs it"
-        yield Finding("fatal", "tensors", f"{name} is missing, and {why}: export it.")
+        if name == "lm_head.weight":
+            yield _without_a_head(pair)
+        else:
+            yield Finding(
+                "fatal", "tensors", f"{name} is missing, and the model needs it: export it."
+            )
     unknown = [n for n in stored if n not in (*expected, *_OPTIONAL_TENSORS) and "rotary" not in n]
     if unknown:
         style = " Its layer is Qwen3's: use a Llama-style draft." * ("k_norm" in str(unknown))
@@ -162,6 +171,19 @@ def _tensors(pair: Pair) -> Iterator[Finding]:
                 f"{name} is {stored[name].shape}, but the config makes it {expected[name]}: "
                 "correct the config.",
             )
+
+
+def _without_a_head(pair: Pair) -> Finding:
+    own = (pair.config.draft_vocab_size, pair.config.get("hidden_size"))
+    d2t = pair.tensors.get("d2t")
+    if own == (pair.target.vocab_size, pair.target.hidden_size) and not (d2t and _marked(d2t).size):
+        return Finding("handled", "head", "There is no lm_head. The plugin uses the target's.")
+    return Finding(
+        "fatal",
+        "tensors",
+        "lm_head.weight is missing, and the target's has another vocabulary or width, so vLLM "
+        "would draft with an empty head: export it.",
+    )
 
 
 def _d2t(pair: Pair) -> Iterator[Finding]:
@@ -240,7 +262,7 @@ def _tensor_shapes(config: DraftConfig, target: Target) -> dict[str, tuple[int, 
     for index in range(config.get("num_hidden_layers")):
         layer = _layer_shapes(config, 2 * width if index == 0 else width)
         shapes |= {f"layers.{index}.{name}": shape for name, shape in layer.items()}
-    if config.eagle_config.get("use_aux_hidden_state", True):
+    if config.takes_layers:
         states, each = (
             len(config.layer_ids(target.num_hidden_layers)),
             config.get("target_hidden_size", width),

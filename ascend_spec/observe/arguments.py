@@ -1,9 +1,10 @@
 """Turns a launch, with vLLM's own flags, into engine arguments."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from vllm import EngineArgs
+from vllm import AsyncEngineArgs, EngineArgs
 from vllm.config import CUDAGraphMode
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
@@ -15,7 +16,7 @@ _OWN_OPTIONS = {"model": "--draft", "method": "--method", "num_speculative_token
 
 class _Parser(FlexibleArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise CouldNotRun(f"{message} (neither this tool nor vLLM's engine takes that)")
+        raise CouldNotRun(f"{message} (neither this tool nor vLLM takes that)")
 
 
 def engine_arguments(launch: Launch) -> EngineArgs:
@@ -42,6 +43,18 @@ def engine_arguments(launch: Launch) -> EngineArgs:
         enforce_eager=given.enforce_eager or launch.eager,
         worker_extension_cls=launch.observer,
     )
+
+
+def serve_arguments(words: Sequence[str]) -> tuple[EngineArgs, bool]:
+    """Of the words after `vllm serve`, by that command's own parser. And --headless."""
+    from vllm.entrypoints.openai.cli_args import make_arg_parser, validate_parsed_serve_args
+
+    parser = _Parser()
+    make_arg_parser(parser.add_subparsers(dest="subparser").add_parser("serve"))
+    given = parser.parse_args(["serve", *words])
+    given.model = given.model_tag or given.model
+    validate_parsed_serve_args(given)
+    return AsyncEngineArgs.from_cli_args(given), given.headless
 
 
 def _spans_machines(given: EngineArgs) -> bool:

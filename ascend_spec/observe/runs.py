@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     import numpy as np
 
+    from ascend_spec.checkpoint.rules import Finding
     from ascend_spec.core.kv_layout import KVLayout
 
 Message = dict[str, Any]  # JSON, in OpenAI's form
@@ -88,6 +89,12 @@ class Prepared:
     wants_graphs: bool
     draft_window: int | None
     target_layers: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    findings: "list[Finding]"
+    draft_format: str | None = None  # None if the launch did not get as far as its draft
 
 
 @dataclass

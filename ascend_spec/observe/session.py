@@ -13,6 +13,7 @@ from vllm.v1.core.sched.interface import SchedulerInterface
 
 from ascend_spec.config import Options
 from ascend_spec.hosts.common import adapter
+from ascend_spec.observe import verdict
 from ascend_spec.observe.arguments import engine_arguments, wants_graphs
 from ascend_spec.observe.runs import (
     Completion,
@@ -26,6 +27,9 @@ from ascend_spec.observe.runs import (
 engine: LLMEngine = None
 deaths: list[str] = []  # a sentence for each worker that has died
 _completions: dict[int, Completion] = {}  # by request number
+
+
+judge_launch = verdict.judge
 
 
 def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:

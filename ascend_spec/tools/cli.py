@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from ascend_spec.observe.runs import CouldNotRun
+from ascend_spec.tools.check import wants_launch
+from ascend_spec.tools.check.line import split_off
 from ascend_spec.tools.emulate.command import settle_device
 
 COMMANDS = ("check", "compare", "accept", "bench", "doctor", "build", "emulate", "requirements")
@@ -50,6 +52,8 @@ def _run(args: argparse.Namespace, argv: Sequence[str]) -> int:
         raise CouldNotRun("Give --model, or --url for a running server.")
     elif "device" in args:
         args.device = settle_device(args.device, argv)
+    elif args.tool == "check" and wants_launch(args):
+        settle_device("auto", argv)  # the host cannot be imported without some torch_npu
     outcome = importlib.import_module(f"{__package__}.{args.tool}.command").run(args)
     as_json = getattr(args, "json", False)
     if "device" in args and not as_json:
@@ -60,20 +64,25 @@ def _run(args: argparse.Namespace, argv: Sequence[str]) -> int:
     return 0 if outcome.holds else 1
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = build_parser()
-    args, flags = parser.parse_known_args(argv)
+    own, line = split_off(argv) if argv and argv[0] == "check" else (argv, None)
+    args, flags = parser.parse_known_args(own)
     if flags and "flags" not in args:
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
-    args.flags = tuple(flags)
+    args.flags, args.line = tuple(flags), line
+    return args
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
     try:
-        return _run(args, argv)
+        return _run(_parse(argv), argv)
     except CouldNotRun as error:
-        print(f"ascend-spec {args.tool}: {error}", file=sys.stderr)
+        print(f"ascend-spec {argv[0]}: {error}", file=sys.stderr)
     except ModuleNotFoundError as error:
         missing = f"{error.name} is not installed. {_WHAT_TO_INSTALL}"
-        print(f"ascend-spec {args.tool}: {missing}", file=sys.stderr)
+        print(f"ascend-spec {argv[0]}: {missing}", file=sys.stderr)
     except Exception:  # Python's own exit code would read as "does not hold"
         traceback.print_exc()
     return 2

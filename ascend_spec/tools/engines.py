@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -35,15 +36,19 @@ def launch_from(args: Namespace, positions: int) -> Launch:
     return Launch(args.model, args.draft, positions, method, args.flags, defaults=defaults)
 
 
+def call_once(function: str, *args: object) -> Any:
+    """A function of session.py that starts no engine."""
+    with EngineProcess(_log()) as process:
+        return process.call(function, *args)
+
+
 def count_ranks(launch: Launch) -> int:
     """Of data parallelism."""
-    with EngineProcess(_log()) as process:
-        return process.call("plan_ranks", launch)[0]
+    return call_once("plan_ranks", launch)[0]
 
 
 def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
-    with EngineProcess(_log()) as process:
-        return process.call("prepare", launch, prompts, max_tokens)
+    return call_once("prepare", launch, prompts, max_tokens)
 
 
 @contextmanager

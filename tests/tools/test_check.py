@@ -3,12 +3,17 @@
 import os
 import re
 import shutil
+import sys
 from contextlib import nullcontext
+from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import torch
 from transformers import AutoConfig
 
+from tests.contract.rows.borrowed_head import HEADLESS
+from tests.harness import workloads
 from tests.harness.engine import Setup, run_in_child
 from tests.hosts.test_refusals import create_config
 from tests.tools.drafts import LAYER_IDS, as_speculators, load, save
@@ -107,6 +112,55 @@ def test_what_costs_acceptance_is_a_warning(check, pair, tmp_path):
     assert "write [2, 16, 29]" in check(outputs, weights, target=deep)[1]
 
 
+@pytest.mark.parametrize("ids", [[1, 17, 32], [24, 30, 36]])
+def test_nvidias_drafts_for_gpt_oss_pass(check, tiny_pair, tmp_path, ids):
+    target, draft = tiny_pair(HEADLESS)
+    sizes = {"model_type": "gpt_oss", "num_hidden_layers": 36}
+    deep = save(tmp_path / "deep", load(target)[0] | sizes, {})
+    config, weights = load(draft)
+    config["eagle_config"][LAYER_IDS] = ids
+    result = check(config, weights, "--json", target=deep)
+    assert (levels(result), result[1]["draft_format"]) == ((0, [("handled", "head")]), "ModelOpt")
+    shuffled = weights | {"d2t": torch.arange(256, -257, -2)}
+    assert "would draft with an empty head" in check(config, shuffled, target=deep)[1]
+
+
+@pytest.mark.slow
+def test_without_our_fix_a_draft_with_no_head_drafts_wrongly(open_bench):
+    broken = replace(HEADLESS, without_fix="borrowed_head")
+    with open_bench(broken) as bench, pytest.raises(AssertionError, match="draft"):
+        bench.run_exactly(workloads.steady(bench.setup))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"architectures": ["Eagle3MiniMaxM2ForCausalLM"]},
+        {"architectures": ["Eagle3Qwen3vlForCausalLM"]},
+        {"sliding_window": 64, "layer_types": ["full_attention"]},
+        {"rope_parameters": None, "rope_scaling": {"type": "mrope"}},
+    ],
+)
+def test_keys_of_published_drafts(check, pair, keys):
+    config, weights = load(pair[1])
+    result = check(config | keys, weights, "--json", context=384)
+    assert levels(result) == (0, [("handled", "rotary")])
+
+
+def test_a_hub_name_goes_to_modelscope_if_vllms_would(tool, pair, monkeypatch):
+    def snapshot_download(model_id, allow_patterns):
+        print("Downloading")
+        return {"org/target": str(pair[0]), "org/draft": str(pair[1])}[model_id]
+
+    monkeypatch.setenv("VLLM_USE_MODELSCOPE", "True")
+    monkeypatch.setitem(sys.modules, "modelscope", None)
+    names = ("check", "--json", "--model", "org/target", "--draft")
+    assert "To ask ModelScope, install modelscope" in tool(*names, "org/draft")[1]
+    monkeypatch.setitem(sys.modules, "modelscope", Mock(snapshot_download=snapshot_download))
+    assert tool(*names, "org/draft")[1]["holds"]
+    assert "ModelScope does not have it" in tool(*names, "org/absent")[1]
+
+
 class MakesAFolder:
     def __init__(self, path):
         self.path = path
@@ -191,5 +245,6 @@ def test_a_target_that_the_launch_refuses_is_refused(check, pair, tmp_path, mode
 def test_an_mtp_layer_is_checked_too(tool, tiny_pair):
     target, _ = tiny_pair(Setup(method="mtp", family="qwen2", kv_heads=1))
     assert tool("check", "--model", target, "--draft", target, "--method", "mtp")[0] == 0
+    assert tool("check", "--model", target) == (0, f"This mtp draft fits {target}.\n")
     code, text = tool("check", "--model", target, "--draft", target)
     assert (code, 'use "method": "mtp"' in text) == (1, True)

@@ -12,9 +12,12 @@ import numpy as np
 import wrapt
 from torch import Tensor, nn
 from vllm import EngineArgs, LLMEngine
-from vllm.config import CUDAGraphMode
+from vllm.config import CUDAGraphMode, VllmConfig
 from vllm.forward_context import BatchDescriptor
+from vllm.model_executor.models import registry
+from vllm.model_executor.models.interfaces import supports_eagle3
 from vllm.platforms import current_platform
+from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.utils import get_device_indices
 from vllm.v1.outputs import SamplerOutput
 from vllm.v1.utils import CpuGpuBuffer
@@ -23,10 +26,39 @@ from vllm_ascend.worker.model_runner_v1 import NPUModelRunner
 
 from ascend_spec.hosts.common.observed import ObservedBatch, ObservedStep
 from ascend_spec.hosts.common.wrapping import around
+from ascend_spec.hosts.v1 import install
 from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep, Scheduler, Worker
 
 # Given the work to do, the draft model, and the rows of the target's graph for that step.
 DraftWrapper = Callable[[Callable[[], Tensor], nn.Module, int], Tensor]
+
+
+def rehearse_launch(
+    arguments: EngineArgs, headless: bool, note: Callable[[VllmConfig], None]
+) -> None:
+    """Raises what a server would raise before it loads weights. `note` gets its config, if any."""
+
+    def create() -> VllmConfig:
+        stock = EngineArgs.create_engine_config.__wrapped__
+        config = stock(arguments, UsageContext.OPENAI_API_SERVER, headless)
+        note(config)
+        return config
+
+    # For each new architecture vLLM would start another Python, to keep this one off the card.
+    with patch.object(registry, "_run_in_subprocess", lambda inspect: inspect()):
+        config = install.launch(arguments, create)
+    install.check_host(config)
+    _check_target_gives_states(config)
+
+
+def _check_target_gives_states(config: VllmConfig) -> None:
+    """The runner finds this out only once the target has loaded."""
+    speculation, model = config.speculative_config, config.model_config
+    own = getattr(speculation.draft_model_config.hf_config, "eagle_config", None) or {}
+    if speculation.method == "eagle3" and own.get("use_aux_hidden_state", True):
+        target, name = model.registry.resolve_model_cls(model.architectures, model)
+        if not supports_eagle3(target):
+            raise ValueError(f"{name} does not give the layers' states that EAGLE3 needs.")
 
 
 def start_rank(arguments: EngineArgs, rank: int, port: int) -> LLMEngine:

@@ -1,51 +1,86 @@
-"""`ascend-spec check`: the launch's verdict on a pair, from configs and tensor headers."""
+"""`ascend-spec check`: the launch's verdict, from configs and tensor headers."""
 
+import os
 from argparse import Namespace
-from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
+from unittest.mock import patch
 
 from ascend_spec import families
-from ascend_spec.checkpoint.files import Stored, UnreadableCheckpoint, read_config, read_tensors
+from ascend_spec.checkpoint.files import UnreadableCheckpoint, read_config
 from ascend_spec.checkpoint.formats import DraftConfig
 from ascend_spec.checkpoint.rules import Pair, read_weights
 from ascend_spec.checkpoint.target import Target
 from ascend_spec.observe.hub import locate
-from ascend_spec.observe.runs import CouldNotRun
+from ascend_spec.observe.runs import CouldNotRun, Verdict
 from ascend_spec.tools import options
-from ascend_spec.tools.output import Outcome
+from ascend_spec.tools.check import wants_launch
+from ascend_spec.tools.check.line import Line
+from ascend_spec.tools.output import Outcome, status
+
+_POSITIONS = 3
 
 
-def _embedding(folder: Path) -> Stored | None:
-    """Only if the target's weights happen to be here. They are never fetched."""
-    with suppress(UnreadableCheckpoint):
-        return read_tensors(folder, pickles=False).get("model.embed_tokens.weight")
-    return None
+def _judge_pair(args: Namespace) -> Verdict:
+    """By the rules on the two models, which need no vLLM."""
+    if (method := options.method(args)) not in families.methods():
+        raise CouldNotRun(f"--method is {method!r}, but must be one of {families.methods()}.")
+    draft = args.draft or args.model
+    try:
+        target = Target.read(locate(args.model, weights=False), args.max_model_len)
+        config = DraftConfig(read_config(locate(draft, weights=False)))
+        family = families.find(method, config)
+        if not family and not args.draft:
+            raise CouldNotRun(f"{args.model} has no MTP layer that we run: give --draft.")
+        tensors = (
+            read_weights(locate(draft, weights=True)) if family and family.reads_weights else {}
+        )
+    except UnreadableCheckpoint as error:
+        raise CouldNotRun(error) from None
+    found = families.findings(method, Pair(target, config, tensors))
+    return Verdict(found, config.format if method == "eagle3" else method)
 
 
-def _read_pair(args: Namespace) -> Pair:
-    folder = locate(args.model, weights=False)
-    target = Target.read(folder, args.max_model_len, _embedding(folder))
-    config = DraftConfig(read_config(locate(args.draft, weights=False)))
-    family = families.find(args.method, config)
-    tensors = (
-        read_weights(locate(args.draft, weights=True)) if family and family.reads_weights else {}
-    )
-    return Pair(target, config, tensors)
+def _as_line(args: Namespace) -> Line:
+    """With no --draft, a --speculative-config among the flags may name one."""
+    words = [args.model, *args.flags]
+    names = (flag.replace("_", "-") for flag in args.flags)
+    has_config = any(name.startswith(("--spec", "-sc")) for name in names)
+    own = {"--max-model-len": args.max_model_len, "--spec-model": args.draft}
+    own["--spec-method"] = args.method if has_config else options.method(args)
+    own["--spec-tokens"] = args.k or (None if has_config else _POSITIONS)
+    return Line({}, words + [f"{flag}={value}" for flag, value in own.items() if value])
+
+
+def _judge_launch(line: Line) -> Verdict:
+    from ascend_spec.tools import engines
+
+    with patch.dict(os.environ, line.environment):  # vLLM reads some of them as it is imported
+        return engines.call_once("judge_launch", line.words, line.environment)
 
 
 def run(args: Namespace) -> Outcome:
-    args.method, args.draft = options.method(args), args.draft or args.model
-    if args.method not in families.methods():
-        raise CouldNotRun(f"--method is {args.method!r}, but must be one of {families.methods()}.")
-    try:
-        pair = _read_pair(args)
-    except UnreadableCheckpoint as error:
-        raise CouldNotRun(error) from None
-    found = families.findings(args.method, pair)
+    if args.line:
+        own = ("model", "draft", "method", "k", "max_model_len")
+        if extra := [*args.flags, *(options.flag(name) for name in own if getattr(args, name))]:
+            raise CouldNotRun(f"{extra[0]} comes before `vllm serve`. Give the line alone.")
+    elif not args.model:
+        raise CouldNotRun("Give a `vllm serve` line, or --model.")
+    if is_launch := wants_launch(args):
+        verdict = _judge_launch(args.line or _as_line(args))
+    else:
+        verdict = _judge_pair(args)
+        status("Only the two models were checked. A `vllm serve` line has its flags checked too.")
+    # Without a line of the user's, the switch was never theirs to set.
+    found = [each for each in verdict.findings if args.line or each.rule != "switch"]
     holds = all(finding.level != "fatal" for finding in found)
-    fits = "fits" if holds else "cannot be used with"
-    kind = pair.config.format if args.method == "eagle3" else args.method
-    lines = [f"{finding.level}: {finding.message}" for finding in found]
-    data = {"draft_format": kind, "findings": [asdict(each) for each in found]}
-    return Outcome(holds, "\n".join([*lines, f"This {kind} draft {fits} {args.model}."]), data)
+    if is_launch:
+        last = f"ascend-spec {'serves' if holds else 'cannot serve'} this launch."
+    else:
+        fits = "fits" if holds else "cannot be used with"
+        last = f"This {verdict.draft_format} draft {fits} {args.model}."
+    data = {
+        "checked": "launch" if is_launch else "pair",
+        "draft_format": verdict.draft_format,
+        "findings": [asdict(each) for each in found],
+    }
+    return Outcome(holds, "\n".join([*(f"{f.level}: {f.message}" for f in found), last]), data)

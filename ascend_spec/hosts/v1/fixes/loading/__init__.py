@@ -1,0 +1,1 @@
+"""Faults in how a draft is put together."""

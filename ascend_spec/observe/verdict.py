@@ -1,0 +1,76 @@
+"""Takes a `vllm serve` line through the launch's own checks, in a child process."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import ValidationError
+from vllm.config import VllmConfig
+
+from ascend_spec import families
+from ascend_spec.checkpoint.files import UnreadableCheckpoint
+from ascend_spec.checkpoint.rules import Finding
+from ascend_spec.checkpoint.target import stored_embedding
+from ascend_spec.config import SECTION, Options, UnsupportedSetup
+from ascend_spec.hosts.common import adapter, pair
+from ascend_spec.observe.arguments import serve_arguments
+from ascend_spec.observe.runs import CouldNotRun, Verdict
+
+_SWITCHED_OFF = (
+    "This line leaves the plugin off, and was checked with it on: add "
+    f'"{SECTION}": {{"enabled": true}} to --additional-config.'
+)
+
+
+def judge(words: Sequence[str], environment: Mapping[str, str]) -> Verdict:
+    os.environ.update(environment)
+    found, made = list[Finding](), list[VllmConfig]()
+    try:
+        arguments, headless = serve_arguments(words)
+        if not Options.parse(arguments.additional_config).enabled:
+            found.append(Finding("warning", "switch", _SWITCHED_OFF))
+            section = arguments.additional_config.get(SECTION, {})
+            arguments.additional_config |= {SECTION: section | {"enabled": True}}
+        adapter.load("watch").rehearse_launch(arguments, headless, made.append)
+    except (UnreadableCheckpoint, OSError) as error:
+        raise CouldNotRun(error) from None
+    except UnsupportedSetup as error:
+        found += [Finding("fatal", "launch", cause) for cause in _causes(str(error))]
+    except (ValueError, AssertionError, NotImplementedError, RuntimeError, TypeError) as error:
+        found.append(Finding("fatal", "host", f"vLLM refuses it: {_said(error)}"))
+    speculation = made[0].speculative_config if made else None
+    if not speculation or speculation.method not in families.methods():
+        return Verdict(found)
+    return _with_pair(made[0], found)
+
+
+def _with_pair(config: VllmConfig, found: list[Finding]) -> Verdict:
+    """A launch stops at its first refusal, and keeps the pair's lesser findings for its log."""
+    try:
+        both = pair.pair_of(config, with_weights=True)
+    except UnreadableCheckpoint as error:
+        raise CouldNotRun(error) from None
+    target = replace(both.target, embedding=stored_embedding(Path(config.model_config.model)))
+    method = config.speculative_config.method
+    own = families.findings(method, replace(both, target=target))
+    others = [each for each in found if each.message not in {finding.message for finding in own}]
+    return Verdict([*others, *own], both.config.format if method == "eagle3" else method)
+
+
+def _causes(message: str) -> list[str]:
+    """A refusal of several things has a line for each, under a heading."""
+    heading, *lines = message.splitlines()
+    listed = [line.removeprefix("  - ") for line in lines if line.startswith("  - ")]
+    if heading.endswith("cannot be used:"):
+        return listed
+    if heading.endswith("does not support:"):
+        return [f"{heading.removesuffix(':')} {cause}." for cause in listed]
+    return [message]
+
+
+def _said(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return " ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])
+    return str(error) or repr(error)

@@ -1,0 +1,116 @@
+"""`ascend-spec check` on a `vllm serve` line gives the verdict of that launch."""
+
+import json
+import shlex
+
+import pytest
+from transformers import AutoConfig
+
+from ascend_spec.checkpoint.target import Target
+from ascend_spec.tools.check.line import Line, split_off
+from tests.harness.engine import run_in_child
+from tests.tools.drafts import load, save
+
+pytestmark = pytest.mark.xdist_group("tools")
+
+ON = ("--additional-config", '{"ascend_spec": {"enabled": true}}')
+
+
+@pytest.fixture
+def check(tool, pair):
+    def run(*flags, before=(), target=pair[0], draft=pair[1], **speculation):
+        config = {"method": "eagle3", "model": str(draft), "num_speculative_tokens": 3}
+        line = ["vllm", "serve", target, "--speculative-config", json.dumps(config | speculation)]
+        code, report = tool("check", *before, *line, *flags, "--json")
+        if code == 2:
+            return code, report
+        return code, "\n".join(f"{f['level']}: {f['message']}" for f in report["findings"])
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        """--json A=1 B='x y' vllm serve m --max-model-len 4k""",
+        """-- env A=1 B='x y' nohup /venv/bin/vllm serve m --max-model-len 4k --json""",
+        """--json "A=1 B='x y' vllm serve m \\\\\n  --max-model-len 4k" """,
+    ],
+)
+def test_a_line_however_it_is_pasted(typed):
+    line = Line({"A": "1", "B": "x y"}, ["m", "--max-model-len", "4k"])
+    assert split_off(["check", *shlex.split(typed)]) == (["check", "--json"], line)
+
+
+def test_a_launch_that_we_serve(check):
+    flags = ("--port", 8123, "-dp", 2, "--served-model-name", "prod", "--max-model-len", 256)
+    code, text = check(*flags)
+    assert code == 0
+    assert "warning: This line leaves the plugin off" in text
+    assert "handled: The rotary table has 128 positions, and the context 256" in text
+
+
+def test_every_cause_at_once(check, pair, tmp_path):
+    config, weights = load(pair[1])
+    del weights["d2t"]
+    broken = save(tmp_path / "draft", config, weights)
+    code, text = check(*ON, "--enable-prompt-embeds", before=["ENPU_ENABLE=true"], draft=broken)
+    assert (code, text.count("fatal: ")) == (1, 3), text
+    for cause in ("not support ENPU_ENABLE=true", "not support --enable-prompt-embeds", "d2t is"):
+        assert cause in text
+
+
+@pytest.mark.parametrize(
+    ("flags", "speculation", "code", "message"),
+    [
+        (["--use-fp64-gumbel", *ON], {}, 1, "--use-fp64-gumbel"),
+        (["-tp", 3, *ON], {}, 1, "vLLM refuses it: Total number of attention heads"),
+        ([], {"method": "ngram", "model": "ngram"}, 1, "found method 'ngram'"),
+        (["--additional-config", '{"ascend_spec": {"enabeld": true}}'], {}, 1, "no option"),
+        (["--no-such-flag"], {}, 2, "unrecognized arguments: --no-such-flag"),
+    ],
+)
+def test_a_refusal_from_each_stage(check, flags, speculation, code, message):
+    found = check(*flags, **speculation)
+    assert (found[0], message in found[1]) == (code, True), found
+
+
+def test_a_pair_with_flags_is_a_launch(tool, pair):
+    code, text = tool("check", "--model", pair[0], "--draft", pair[1], "-k", 16, "-tp", 2)
+    assert (code, "the limit is 15" in text, "plugin off" in text) == (1, True, False)
+
+
+@pytest.mark.slow
+def test_a_target_with_no_states_for_eagle3(check, pair, tmp_path):
+    config = load(pair[0])[0] | {"architectures": ["GraniteForCausalLM"], "model_type": "granite"}
+    code, text = check(*ON, target=save(tmp_path / "target", config, {}))
+    assert (code, "does not give the layers' states that EAGLE3 needs" in text) == (1, True)
+
+
+def as_the_launch_sees(folder):
+    from types import SimpleNamespace
+
+    from vllm.config import ModelConfig
+
+    from ascend_spec.hosts.common import pair
+
+    return pair._target(SimpleNamespace(model_config=ModelConfig(str(folder))))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model_type", "architecture"),
+    [
+        ("gpt_oss", "GptOssForCausalLM"),
+        ("deepseek_v3", "DeepseekV3ForCausalLM"),
+        ("glm4_moe", "Glm4MoeForCausalLM"),
+        ("glm_moe_dsa", "GlmMoeDsaForCausalLM"),
+        ("minimax_m2", "MiniMaxM2ForCausalLM"),
+        ("qwen3_next", "Qwen3NextForCausalLM"),
+        ("qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration"),
+        ("qwen3_vl", "Qwen3VLForConditionalGeneration"),
+    ],
+)
+def test_a_target_reads_alike_with_vllm_and_without(tmp_path, model_type, architecture):
+    AutoConfig.for_model(model_type, architectures=[architecture]).save_pretrained(tmp_path)
+    assert Target.read(tmp_path, None) == run_in_child(as_the_launch_sees, tmp_path)
