@@ -11,16 +11,35 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
+    PretrainedConfig,
     PreTrainedModel,
 )
+
+from ascend_spec.checkpoint.quantised import read_description
+from ascend_spec.reference.quantised import QuantisedCheckpoint
+
+
+def _load_quantised(
+    kind: type[PreTrainedModel], config: PretrainedConfig, folder: Path
+) -> PreTrainedModel:
+    checkpoint = QuantisedCheckpoint(folder)
+    config = config if kind.config_class is type(config) else config.get_text_config()
+    vars(config).pop("quantization_config", None)
+    weights = checkpoint.float_weights()
+    model = kind.from_pretrained(None, config=config, state_dict=weights, dtype=torch.float32)
+    checkpoint.complete(model)
+    return model
 
 
 def load_model(folder: str | Path, **changes: object) -> PreTrainedModel:
     """`changes` replace values of its config."""
-    config = AutoConfig.from_pretrained(folder)
+    config = AutoConfig.from_pretrained(folder, **changes)
     is_text = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
     kind = AutoModelForCausalLM if is_text else AutoModelForImageTextToText
-    model = kind.from_pretrained(folder, dtype=torch.float32, **changes)
+    if read_description(Path(folder)):
+        model = _load_quantised(kind._model_mapping[type(config)], config, Path(folder))
+    else:
+        model = kind.from_pretrained(folder, dtype=torch.float32, **changes)
     return model.requires_grad_(False)
 
 

@@ -10,7 +10,8 @@ from ascend_spec.emulator import launcher
 from ascend_spec.emulator.device import collectives
 from ascend_spec.emulator.device.dispatch import run_op
 from ascend_spec.emulator.device.exchange import Exchange
-from ascend_spec.emulator.device.matmul import integer_matmul, matmul
+from ascend_spec.emulator.device.matmul import matmul
+from ascend_spec.emulator.ops.integers import integer_matmul, quantise_rows
 from ascend_spec.emulator.ops.registry import (
     HALF_TYPES,
     define_call,
@@ -18,7 +19,6 @@ from ascend_spec.emulator.ops.registry import (
     require_one_float_type,
     unwritten,
 )
-from ascend_spec.emulator.ops.routing import quantise_rows
 
 _MOST_TOKENS = {"A2": 256, "A3": 512}
 _WIDEST = {"A2": 7168, "A3": 8192}  # an A3 also wants 1024 or more, which tiny models are spared

@@ -1,6 +1,7 @@
 """Defines an op from its schema, a shape function and a CPU kernel."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -95,19 +96,24 @@ class Call(Protocol):
 def define_call(
     schema: str, call: Callable[..., Call], launch: Callable[..., object] = run_op
 ) -> None:
+    """An argument that `call` lacks must keep its default, which the dispatcher leaves out."""
+    known = inspect.signature(call).parameters
+
+    def check(*args: object, **kwargs: object) -> None:
+        require(kwargs.keys() <= known.keys(), f"{kwargs.keys() - known.keys()}: not emulated")
+        call(*args, **kwargs).check()
+
     define(
         schema,
         lambda *args, **kwargs: call(*args, **kwargs).run(),
         lambda *args, **kwargs: call(*args, **kwargs).meta(),
-        lambda *args, **kwargs: call(*args, **kwargs).check(),
+        check,
         launch,
     )
 
 
 def declare(schema: str, meta: Callable[..., object]) -> None:
-    """An op that can be traced, but not run, unless another module has defined it."""
-    if schema.partition("(")[0].partition("::")[2] in exported:
-        return
+    """An op that can be traced, but not run."""
 
     def refuse(*args: object, **kwargs: object) -> None:
         raise NotImplementedError(f"the emulated NPU does not implement {schema.partition('(')[0]}")

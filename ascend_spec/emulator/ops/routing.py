@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ascend_spec.emulator.ops.integers import quantise_rows
 from ascend_spec.emulator.ops.registry import (
     FLOAT_TYPES,
     define_call,
@@ -22,13 +23,6 @@ _SIGMOID = 1
 _BEST_TWO = 1
 _NO_QUANTISATION, _BY_ROW = -1, 1
 _INDEX_TYPES = (torch.int32, torch.int64)
-
-
-def quantise_rows(x: Tensor) -> tuple[Tensor, Tensor]:
-    """int8 rows, and the float32 scale that takes each one's largest magnitude to 127."""
-    wide = x.float()
-    scales = wide.abs().amax(-1) / 127
-    return (wide / scales[..., None]).nan_to_num_(0).round_().to(torch.int8), scales
 
 
 def _best(scores: Tensor, count: int) -> Tensor:
