@@ -32,7 +32,8 @@ def load_reference(method: str, target: str | Path, draft: str | Path) -> DenseD
         if (family := families.find(method, DraftConfig(read_config(folder)))) is None:
             raise ValueError(f"it is no {method} draft that we know")
         name = family.__module__.rpartition(".")[2]
-        return importlib.import_module(f"ascend_spec.reference.{name}").REFERENCE(target, folder)
+        reference = importlib.import_module(f"ascend_spec.reference.{name}").REFERENCE
+        return reference(locate(str(target), weights=True), folder)
     except (ValueError, OSError, KeyError, RuntimeError) as error:
         raise CouldNotRun(f"The reference cannot load this pair: {error}") from None
 

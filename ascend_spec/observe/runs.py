@@ -89,6 +89,7 @@ class Prepared:
     wants_graphs: bool
     draft_window: int | None
     target_layers: int
+    quantised: bool = False
 
 
 @dataclass(frozen=True)

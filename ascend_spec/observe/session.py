@@ -52,7 +52,13 @@ def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
     dtype = str(model.dtype).removeprefix("torch.")
     window = Options.parse(config.additional_config).draft_window
     return Prepared(
-        encoded, dtype, model.max_model_len, graphs, window, model.get_total_num_hidden_layers()
+        encoded,
+        dtype,
+        model.max_model_len,
+        graphs,
+        window,
+        model.get_total_num_hidden_layers(),
+        bool(model.quantization),
     )
 
 

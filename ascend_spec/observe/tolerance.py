@@ -14,6 +14,9 @@ _UNIT_ROUNDOFF = {"float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 _ROUNDINGS_A_LAYER = 12  # norms, products, the rotation, attention and the residual sums
 # Half types add up in float32, and round once. In float32, each term of a product rounds.
 _TERMS = {"float32": 4096}
+# A quantised layer rounds four inputs to int8. Half a step is the unit roundoff, if a row's largest
+# value is 4 times its spread. Outliers make that more.
+_INT8_ROUNDINGS_A_LAYER, _INT8_ROUNDOFF = 4, 4 / 127 / 2
 _LOGIT_SIGMAS, _MARGIN_SIGMAS = 6, 3  # a run has millions of logits, and few near-ties
 
 
@@ -21,6 +24,7 @@ _LOGIT_SIGMAS, _MARGIN_SIGMAS = 6, 3  # a run has millions of logits, and few ne
 class Tolerance:
     dtype: str
     layers: int  # that a draft's logits have come through: the target's, and one a position
+    quantised: bool = False
 
     def errors(self, ours: np.ndarray, theirs: np.ndarray, scale: float) -> np.ndarray:
         """As shares of what is allowed. A shift of a whole row changes nothing, and is left out."""
@@ -33,4 +37,6 @@ class Tolerance:
 
     def _sigma(self, scale: float) -> float:
         roundings = _ROUNDINGS_A_LAYER * self.layers * _TERMS.get(self.dtype, 1)
-        return scale * _UNIT_ROUNDOFF[self.dtype] * sqrt(roundings / 3)
+        squares = roundings * _UNIT_ROUNDOFF[self.dtype] ** 2
+        squares += self.quantised * _INT8_ROUNDINGS_A_LAYER * self.layers * _INT8_ROUNDOFF**2
+        return scale * sqrt(squares / 3)

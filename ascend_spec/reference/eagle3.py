@@ -14,6 +14,7 @@ from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 from ascend_spec.checkpoint.files import read_config, read_tensors
 from ascend_spec.checkpoint.formats import DraftConfig, rotary_kind
 from ascend_spec.reference.dense import DenseDraft
+from ascend_spec.reference.quantised import read_rotation
 
 _FIXED_ANGLES = ("default", "llama3", "linear", "yarn")
 
@@ -54,7 +55,9 @@ class DenseEagle3(DenseDraft):
         self.speeds, self.gain = rotary.inv_freq, torch.tensor(float(rotary.attention_scaling))
         stored = {name: each.read() for name, each in read_tensors(Path(draft)).items()}
         self.weights = {name.removesuffix(".weight"): w.float() for name, w in stored.items()}
-        self.weights.setdefault("embed_tokens", self.target.get_input_embeddings().weight)
+        self.rotation = read_rotation(Path(target))
+        shared = self._unrotated(self.target.get_input_embeddings().weight)
+        self.weights.setdefault("embed_tokens", shared)
         self.weights.setdefault("lm_head", self.target.get_output_embeddings().weight)
         self.target_ids = torch.arange(len(self.weights["lm_head"])) + stored.get("d2t", 0)
         self.axes = _mrope_axes(self.options.rotary or {}, len(self.speeds))
@@ -66,7 +69,7 @@ class DenseEagle3(DenseDraft):
             output = self.target(torch.tensor([tokens]), use_cache=False, **self._media(tokens))
         if not self.options.eagle_config.get("use_aux_hidden_state", True):
             return output.logits[0], self.target.get_decoder().norm(inputs[-1])
-        entering = [inputs[layer] for layer in self.aux_layers]
+        entering = [self._unrotated(inputs[layer]) for layer in self.aux_layers]
         if "input_norm" in self.weights:
             entering = list(
                 self._norm(torch.cat(entering, -1), "input_norm").chunk(len(entering), -1)
@@ -74,6 +77,10 @@ class DenseEagle3(DenseDraft):
         if self.options.get("fc_norm"):
             entering = [self._norm(state, f"fc_norm.{i}") for i, state in enumerate(entering)]
         return output.logits[0], linear(torch.cat(entering, dim=-1), self.weights["fc"])
+
+    def _unrotated(self, states: Tensor) -> Tensor:
+        """The draft was trained on the target as it was before QuaRot."""
+        return states if self.rotation is None else states @ self.rotation.T
 
     def _media(self, tokens: Sequence[int]) -> dict[str, Tensor]:
         """What the target takes besides the ids. Text needs nothing."""

@@ -107,7 +107,7 @@ def run(args: Namespace) -> Outcome:
     prepared = engines.prepare(launch, prompts, args.max_tokens)
     ours, theirs, replays = _run_both(args, launch, prepared)
 
-    tolerance = Tolerance(prepared.dtype, prepared.target_layers + args.k)
+    tolerance = Tolerance(prepared.dtype, prepared.target_layers + args.k, prepared.quantised)
     found = Comparison(prepared.prompts, ours, theirs, tolerance).agreement()
     never_replayed = prepared.wants_graphs and not replays
     findings = _findings(found, theirs.name, len(prompts), never_replayed)
