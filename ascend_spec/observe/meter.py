@@ -42,9 +42,13 @@ _watch.wrap_captures(_count_capture)
 
 
 def _host_clock() -> float:
-    """The emulated NPU does its work on the host's thread. A real one does not."""
-    counters = getattr(torch_npu, "emulator_counters", None)
-    return time.perf_counter() - (counters()["device_seconds"] if counters else 0)
+    """The emulated NPU does its work on the host's thread, whose core other engines compete for.
+
+    On a real one, a wait for the device is part of the cost, so that is timed by the wall.
+    """
+    if counters := getattr(torch_npu, "emulator_counters", None):
+        return time.thread_time() - counters()["device_cpu_seconds"]
+    return time.perf_counter()
 
 
 def _own_tensors(value: object) -> Iterator[Tensor]:
