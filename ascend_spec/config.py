@@ -19,9 +19,10 @@ class Options:
     wait_for_lengths: bool = False
     draft_window: int | None = None
     check_host: bool = True
+    lookup: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("enabled", "audit", "wait_for_lengths", "check_host"):
+        for name in ("enabled", "audit", "wait_for_lengths", "check_host", "lookup"):
             if not isinstance(value := getattr(self, name), bool):
                 raise UnsupportedSetup(f"{SECTION}.{name} must be true or false, not {value!r}.")
         window = self.draft_window

@@ -7,6 +7,7 @@ A step flows one way: the host's batch, a step plan, the drafter, draft tokens. 
     buffers.py       the device memory that each draft position owns
     key_lengths.py   how many keys each position attends to, for the attention op
     seams.py         what the drafter asks of the model and of the host
+    lookup.py        drafts from a request's own text, with the option `lookup`
     drafter.py       the step, from the sampler's tokens to the drafts
 
 K is the number of draft positions. After a step, a request has L tokens, of which E survive

@@ -36,7 +36,7 @@ class PositionViews:
 class BatchViews:
     """What the host touches in a step of so many requests, with no padding."""
 
-    plan: Tensor  # [1 + reqs, PLAN_FIELDS]
+    plan: Tensor  # [Sizes.plan_rows, PLAN_FIELDS]
     states: Tensor  # [reqs, W, state_width]
     next_ids: Tensor  # [reqs]
     valid_counts: Tensor  # [reqs]
@@ -53,7 +53,7 @@ class DraftBuffers:
 
     sizes: Sizes
     # Written from the host.
-    plan: Tensor  # [1 + reqs, PLAN_FIELDS]; both kernels
+    plan: Tensor  # [Sizes.plan_rows, PLAN_FIELDS]; every kernel
     states: Tensor  # [reqs * W, state_width]; a graph's position 0. They are the target's
     # Written by accept_tokens.
     next_ids: Tensor  # [reqs]; fill_metadata, and the host
@@ -71,6 +71,7 @@ class DraftBuffers:
     sample_sources: Tensor  # [reqs]; the loop, to pick them among all ranks' after a split prefill
     # Written by the loop.
     tokens: Tensor  # [K, reqs]; the embedding at the next position
+    # Written at the end of the loop, from `tokens` or by the lookup.
     drafts: Tensor  # [reqs, K]; the host, in its next step
 
     @cached_property
@@ -98,7 +99,7 @@ class DraftBuffers:
         num_positions, width = sizes.num_positions, sizes.verify_width
         return cls(
             sizes=sizes,
-            plan=zeros(1 + reqs, PLAN_FIELDS),
+            plan=zeros(sizes.plan_rows(reqs), PLAN_FIELDS),
             states=zeros(capacity.reqs * width, state_width, dtype=dtype),
             next_ids=zeros(reqs),
             valid_counts=zeros(reqs, dtype=torch.int64),
@@ -120,7 +121,7 @@ class DraftBuffers:
         """Kept, because making a view costs the host about as much as a launch."""
         if reqs not in self._batch_views:
             self._batch_views[reqs] = BatchViews(
-                plan=self.plan[: 1 + reqs],
+                plan=self.plan[: self.sizes.plan_rows(reqs)],
                 states=self.states.unflatten(0, (-1, self.sizes.verify_width))[:reqs],
                 next_ids=self.next_ids[:reqs],
                 valid_counts=self.valid_counts[:reqs],

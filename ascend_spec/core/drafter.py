@@ -11,9 +11,10 @@ from torch import Tensor
 from ascend_spec import ops
 from ascend_spec.core.buffers import DraftBuffers, TargetBuffers
 from ascend_spec.core.key_lengths import KeyLengths
+from ascend_spec.core.lookup import Lookup
 from ascend_spec.core.seams import DraftModel, Host, Position, TargetStates, TaskUpdate, TokenChoice
 from ascend_spec.core.stats import DraftStats
-from ascend_spec.core.step import PLAN_FIELDS, Shape, Sizes, StepPlan
+from ascend_spec.core.step import Shape, Sizes, StepPlan
 from ascend_spec_graph.audit import AddressAudit
 from ascend_spec_graph.updatable import GraphResources, UpdatableGraph
 
@@ -41,6 +42,11 @@ class Drafter:
         self.model, self.choose, self._audited = model, choose, audited
         self.graphs: dict[Shape, _Captured] = {}
         self.stats = DraftStats()
+        self.lookup: Lookup | None = None
+        if sizes.lookup:
+            max_reqs = len(buffers.states) // sizes.verify_width
+            self.lookup = Lookup(sizes, max_reqs, buffers.plan.device)
+            self.stats.by_source = self.lookup.counts
 
     # A real step is `accept` and then `draft`. Between them, the host starts to fetch the counts.
 
@@ -98,10 +104,11 @@ class Drafter:
             self._capture(positions, host, resources)
 
     def _upload(self, plan: StepPlan) -> None:
+        table = self.buffers.for_batch(plan.num_reqs).plan
         # New pinned memory each step: the last step's copy may not have read its own yet.
-        staged = torch.empty((1 + plan.num_reqs, PLAN_FIELDS), dtype=torch.int32, pin_memory=True)
+        staged = torch.empty(table.shape, dtype=torch.int32, pin_memory=True)
         plan.write_table(staged.numpy())
-        self.buffers.for_batch(plan.num_reqs).plan.copy_(staged, non_blocking=True)
+        table.copy_(staged, non_blocking=True)
 
     def _begin(
         self, plan: StepPlan, shape: Shape, host: Host, valid_counts_cpu: np.ndarray | None
@@ -130,6 +137,9 @@ class Drafter:
 
     def publish(self, shape: Shape) -> None:
         """A dummy run has no live request, and leaves the last step's drafts for the next step."""
+        if self.lookup:
+            self.lookup.publish(self.buffers, self.target, shape)
+            return
         own, is_live = self.buffers.for_batch(shape.reqs), self.buffers.plan[0, :1] > 0
         own.drafts.copy_(torch.where(is_live, own.tokens.long(), own.drafts))
 
@@ -196,4 +206,5 @@ class Drafter:
         assert host.attention is not None
         assert self._audited is not None
         metadata = [host.attention.metadata(position) for position in positions]
-        return {"buffers": self.buffers, "position": metadata, "host": self._audited()}
+        own = {"buffers": self.buffers, "lookup": self.lookup and vars(self.lookup)}
+        return {**own, "position": metadata, "host": self._audited()}

@@ -20,6 +20,11 @@ class Sizes:
     vocab_size: int  # the target's
     layout: KVLayout
     window: int | None = None  # tokens that the draft looks back over
+    lookup: bool = False  # whether drafts may come from a request's own text
+
+    def plan_rows(self, reqs: int) -> int:
+        """A header, a row for each request, and then their rows of the lookup's history."""
+        return 1 + reqs + (-(-reqs // PLAN_FIELDS) if self.lookup else 0)
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class StepPlan:
     known_next: np.ndarray  # the next token of an unfinished prompt, or FROM_SAMPLER
     half_rows: np.ndarray  # rows of the head, and of the tail, of a split prefill; else 0
     first_block: np.ndarray = field(init=False)  # the first block that the draft attends to
+    history_rows: np.ndarray | None = None  # from `Lookup.place`
 
     def __post_init__(self) -> None:
         self.num_reqs = len(self.scheduled)
@@ -67,10 +73,12 @@ class StepPlan:
         self.first_block = np.maximum(self.lengths - self.drafts - window, 0) // span
 
     def write_table(self, table: np.ndarray) -> None:
-        """Fills [1 + num_reqs, PLAN_FIELDS]."""
+        """Fills [Sizes.plan_rows, PLAN_FIELDS]."""
         token_starts = self.scheduled.cumsum() - self.scheduled
         columns = [self.row_starts, token_starts, self.computed, self.scheduled]
         columns += [self.drafts, self.known_next, self.half_rows, self.first_block]
         table[0] = 0
         table[0, 0] = self.num_reqs
-        table[1:].T[:] = columns
+        table[1 : 1 + self.num_reqs].T[:] = columns
+        if self.history_rows is not None:
+            table[1 + self.num_reqs :].reshape(-1)[: self.num_reqs] = self.history_rows

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ascend_spec.observe.lookup_rows import misdrafted
 from ascend_spec.observe.runs import Choice, Completion, DraftRow, Trace
 from ascend_spec.observe.tolerance import Tolerance
 
@@ -72,7 +73,7 @@ class Comparison:
 
     def agreement(self) -> Agreement:
         found = Agreement(equal_outputs=self._splits.count(None))
-        found.differences += [*self._outputs(), *self._padding()]
+        found.differences += [*self._outputs(), *self._padding(), *self._lookups()]
         for ours, theirs in self._matching_rows():
             found.compared_drafts += min(len(ours.drafts), len(theirs.drafts))
             found.equal_drafts += sum(
@@ -120,6 +121,17 @@ class Comparison:
         for stray in self._ours.trace.stray_slots:
             name = f"slots[{stray.row}]"
             yield Difference(stray.step, None, stray.position, stray.rank, name, stray.slot, -1)
+
+    def _lookups(self) -> Iterator[Difference]:
+        """The lookup's reference needs no model, so it is consulted whatever the other side is."""
+        by_owner: dict[tuple[int, int], list[DraftRow]] = {}
+        for row in self._ours.trace.rows:
+            by_owner.setdefault((row.request, row.rank), []).append(row)
+        for (request, rank), rows in by_owner.items():
+            text = self._prompts[request] + self._ours.completions[request].tokens
+            for row, name, ours, wanted in misdrafted(rows, text):
+                place = (row.step, request, first_mismatch(ours, wanted), rank)
+                yield Difference(*place, name, ours, f"{wanted} in the lookup's reference")
 
     def _matching_rows(self) -> Iterator[tuple[DraftRow, DraftRow]]:
         """Rows that follow the same tokens, wherever they fell in the two runs."""

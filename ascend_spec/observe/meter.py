@@ -11,6 +11,8 @@ import torch_npu
 from torch import Tensor, nn
 
 from ascend_spec.core.buffers import TargetBuffers
+from ascend_spec.core.drafter import Drafter
+from ascend_spec.core.lookup import Lookup
 from ascend_spec.hosts.common import adapter
 from ascend_spec.ops.counts import last_launches
 from ascend_spec_graph.cost import counting_cost, recording_collectives
@@ -51,6 +53,11 @@ def _host_clock() -> float:
     return time.perf_counter()
 
 
+def _step_clock() -> float:
+    """For whole steps, and so with the device's work."""
+    return time.process_time() if hasattr(torch_npu, "emulator_counters") else time.perf_counter()
+
+
 def _own_tensors(value: object) -> Iterator[Tensor]:
     """Those of the drafter and of our objects within it, but not the model's or the runner's."""
     if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
@@ -75,7 +82,7 @@ class Meter:
 
     def _timed_draft(self, draft: Callable[[], Tensor], model: nn.Module, size: int) -> Tensor:
         start, drafts = _host_clock(), draft()
-        self._metered.append({"host_ms": 1000 * (_host_clock() - start)})
+        self._metered.append({"host_ms": 1000 * (_host_clock() - start), "clock": _step_clock()})
         return drafts
 
     def _counted_draft(self, draft: Callable[[], Tensor], model: nn.Module, size: int) -> Tensor:
@@ -84,10 +91,20 @@ class Meter:
         if cost.attention_updates:  # it replayed the graph of the target's size
             work = {name: count + _in_graphs[size][name] for name, count in work.items()}
         counts = {name: count for name, count in vars(cost).items() if name != "ops"}
-        for kernel, own in last_launches().items():
+        for kernel, own in last_launches(bool(self._lookup())).items():
             counts |= {f"{kernel}.{name}": count for name, count in own.items()}
         self._metered.append({"eager_ops": len(cost.ops), **counts, **work})
         return drafts
+
+    def _lookup(self) -> Lookup | None:
+        ours = [each for each in _watch.drafter_members(self) if isinstance(each, Drafter)]
+        return ours[0].lookup if ours else None
+
+    def use_fixed_rule(self, match: int) -> None:
+        """For requests to come, the lookup wins with any match that long. 0 lets them choose."""
+        lookup = self._lookup()
+        assert lookup is not None
+        lookup.fixed_match = match
 
     def buffer_bytes(self) -> int:
         tensors = _own_tensors(_watch.drafter_members(self))

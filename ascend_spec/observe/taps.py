@@ -39,13 +39,17 @@ class Taps:
         if self.lengths is None:
             return {}
         live = self._tensors["logits"][:, : self.lengths.plan.num_reqs, : self._columns]
-        return {name: tap.clone() for name, tap in (self._tensors | {"logits": live}).items()}
+        taps = self._tensors | {"logits": live}
+        if lookup := self._drafter.lookup:
+            modelled = self._drafter.buffers.for_batch(self.lengths.plan.num_reqs).tokens
+            taps |= {"modelled": modelled, "looked_up": lookup.latest_guesses()}
+        return {name: tap.clone() for name, tap in taps.items()}
 
     def _allocate(
         self, init: Callable[..., None], drafter: Drafter, args: tuple, kwargs: dict
     ) -> None:
         init(*args, **kwargs)
-        b = drafter.buffers
+        self._drafter, b = drafter, drafter.buffers
         self._tensors = {"logits": b.states.new_zeros(*b.seq_lens.shape, MOST_COLUMNS)}
         if not self._logits_only:
             read = {"seq_lens": b.seq_lens, "positions": b.positions, "slots": b.slots}

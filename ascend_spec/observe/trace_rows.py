@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ascend_spec.core.key_lengths import KeyLengths
 from ascend_spec.hosts.common.observed import ObservedBatch
+from ascend_spec.observe.lookup_rows import LookupRow
 from ascend_spec.observe.runs import Choice, DraftRow, StraySlot, Trace, request_number
 
 _Seen = dict[str, np.ndarray]
@@ -48,6 +49,8 @@ class RecordedStep:
         row = DraftRow(*place, computed, scheduled, offered, known, drafts)
         if self.lengths is None:
             return row
+        if drafts and "looked_up" in seen:
+            row = LookupRow.of(row, seen["modelled"][index], seen["looked_up"][index])
         return replace(
             row,
             choices=[Choice(*each) for each in seen["choices"][: len(drafts), index].tolist()],

@@ -1,6 +1,6 @@
 """The AscendC ops.
 
-After `load()`, they are torch.ops.ascend_spec.accept_tokens and .fill_metadata.
+After `load()`, they are torch.ops.ascend_spec.accept_tokens, .fill_metadata and .lookup_drafts.
 """
 
 import functools
@@ -37,5 +37,5 @@ def load() -> Path:
 
 @functools.cache
 def vector_cores() -> int:
-    """Of the current card. It is the best value for fill_metadata's `cores`."""
+    """Of the current card. It is the best value for an op's `cores`."""
     return int(torch.get_device_module("npu").get_device_properties().vector_core_num)

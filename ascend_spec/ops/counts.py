@@ -9,11 +9,11 @@ import torch
 
 from ascend_spec import ops
 
-KERNELS = ("accept_tokens", "fill_metadata")
+KERNELS = ("accept_tokens", "fill_metadata")  # that every step launches
 _FIELDS = ("scalar_accesses", "transfers", "bytes", "vector_instructions")  # standin/core.h
 
 
-def last_launches() -> dict[str, dict[str, int]]:
+def last_launches(lookup: bool = False) -> dict[str, dict[str, int]]:
     """By kernel, once the device is idle. Empty if the ops are not loaded, or keep no counts.
 
     `cores` and `bytes` are of the whole launch. Each other count is the most that one core had.
@@ -35,4 +35,4 @@ def last_launches() -> dict[str, dict[str, int]]:
         busiest = {field: max(column) for field, column in columns.items()}
         return busiest | {"cores": len(by_core), "bytes": sum(columns["bytes"])}
 
-    return {kernel: of(kernel) for kernel in KERNELS}
+    return {kernel: of(kernel) for kernel in KERNELS + ("lookup_drafts",) * lookup}

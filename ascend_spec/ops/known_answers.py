@@ -7,6 +7,9 @@ The first request has 14 cached tokens, in the blocks 7 and 4 of 16 tokens each.
 verified the drafts 21, 30 and 31. It accepted the first, and sampled 22 in place of the second.
 The second request is two tokens of an unfinished prompt. It runs on another core, so that two
 cores copy to neighbouring bytes.
+
+For the lookup, the first request has just joined, and its text ends with a run of seven tokens
+that it has had before.
 """
 
 import ctypes
@@ -28,6 +31,8 @@ class _Case:
 
 _PLAN = [[2, 0, 0, 0, 0, 0, 0, 0], [0, 0, 14, 4, 3, -1, 0, 0], [4, 4, 3, 2, 0, 9, 0, 0]]
 _ACCEPTED = {"next_ids": [22, 9], "rejected": [2, 0], "seq_lens": [[18, 5], [17, 6], [18, 7]]}
+_TARGET_IDS = [20, 21, 30, 31, 40, 41]
+_TEXT = [16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 16, 17, 18, 19, 20]
 _ONE_RANK = {"world": 1, "rank": 0, "interleave": 1, "pcp_size": 1, "pcp_rank": 0}
 
 
@@ -48,7 +53,7 @@ _CASES = (
         inputs={
             "plan": _PLAN,
             **_ACCEPTED,
-            "target_ids": [20, 21, 30, 31, 40, 41],
+            "target_ids": _TARGET_IDS,
             "source_table": [[7, 4], [5, 0]],
         },
         scalars={
@@ -69,6 +74,20 @@ _CASES = (
             "visible_keys": [[15, 16, 17, 18, 4, 5, 6, 7], *_later([17, 6], [18, 7], width=8)],
             "exact_rows": [[_UNSET, _UNSET], [1, 7], [1, 7]],
         },
+    ),
+    _Case(
+        "lookup_drafts",
+        inputs={
+            "plan": [*_PLAN, [0, -1, 0, 0, 0, 0, 0, 0]],
+            "next_ids": _ACCEPTED["next_ids"],
+            "rejected": _ACCEPTED["rejected"],
+            "target_ids": _TARGET_IDS,
+            "tokens": [[60, 70], [61, 71], [62, 72]],
+            "history": [[len(_TEXT), *[0] * 42, *_TEXT, *[0] * (64 - len(_TEXT))]],
+            "tallies": [[[0, 0], [0, 0]]] * 2,
+        },
+        scalars={"num_reqs": 2, "cores": 2},
+        outputs={"drafts": [[23, 24, 25], [70, 71, 72]]},
     ),
 )
 
@@ -109,5 +128,5 @@ def _fault(case: _Case) -> str | None:
 
 
 def _tensor(name: str, values: object) -> torch.Tensor:
-    dtype = torch.int64 if name == "valid_counts" else torch.int32
+    dtype = torch.int64 if name in ("valid_counts", "tallies", "drafts") else torch.int32
     return torch.tensor(values, dtype=dtype, device="cpu")

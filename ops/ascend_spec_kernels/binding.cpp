@@ -12,8 +12,8 @@ namespace {
 
 using at::Tensor;
 
-constexpr int64_t kMaxPositions = 15;
 constexpr int64_t kMaxCores = 65535;
+constexpr int64_t kMaxReach = 1 << 24;  // so that the score of a match fits int32
 
 // Checks the arguments of one op, and names it in every error.
 class Checker {
@@ -147,9 +147,41 @@ void FillMetadata(const Tensor& plan, const Tensor& seqLens, const Tensor& nextI
   check.Launch([=](void* stream) { LaunchFillMetadata(cores, stream, at, args); });
 }
 
+void LookupDrafts(const Tensor& plan, const Tensor& nextIds, const Tensor& rejected,
+                  const Tensor& targetIds, const Tensor& tokens, const Tensor& history,
+                  const Tensor& tallies, const Tensor& drafts, int64_t numReqs, int64_t cores) {
+  const Checker check("lookup_drafts", plan);
+  LookupArgs args;
+  args.numReqs = check.Within("num_reqs", numReqs, 1);
+  check.Within("cores", cores, 1, kMaxCores);
+
+  LookupBuffers at;
+  at.plan = check.Plan(plan, numReqs + (numReqs + kPlanFields - 1) / kPlanFields);
+  at.nextIds = check.Buffer("next_ids", nextIds, {numReqs});
+  at.rejected = check.Buffer("rejected", rejected, {numReqs});
+  at.targetIds = check.Buffer("target_ids", targetIds, {1});
+  at.tokens = check.Buffer("tokens", tokens, {1, numReqs});
+  at.history = check.Buffer("history", history, {1, kHistoryHeader + 2});
+  at.tallies = check.Buffer("tallies", tallies, {numReqs, 2, 2}, at::kLong);
+  at.drafts = check.Buffer("drafts", drafts, {numReqs, 1}, at::kLong);
+
+  args.numPositions = check.Within("the number of positions", tokens.size(0), 1, kMaxPositions);
+  args.maxReqs = tokens.size(1);
+  args.numTargetIds = targetIds.size(0);
+  args.historyRows = history.size(0);
+  const int64_t rings = history.size(1) - kHistoryHeader;
+  check.Require(rings % 2 == 0, "a row of history must be ", int(kHistoryHeader),
+                " values and two equal rings");
+  args.reach = check.Within("the size of a ring", rings / 2, 1, kMaxReach);
+  check.Require(tallies.numel() == tallies.size(0) * kTallies, "a row of tallies must be 2 by 2");
+  check.Require(drafts.size(1) == args.numPositions, "drafts must have a column for each position");
+  check.Launch([=](void* stream) { LaunchLookupDrafts(cores, stream, at, args); });
+}
+
 void Implement(torch::Library& library) {
   library.impl("accept_tokens", AcceptTokens);
   library.impl("fill_metadata", FillMetadata);
+  library.impl("lookup_drafts", LookupDrafts);
 }
 
 TORCH_LIBRARY(ascend_spec, library) {
@@ -163,6 +195,10 @@ TORCH_LIBRARY(ascend_spec, library) {
       " Tensor(f!) block_tables, Tensor(g!) visible_keys, Tensor(h!) exact_rows, int num_rows,"
       " int num_reqs, int max_model_len, int block_size, int world, int rank,"
       " int interleave, int pcp_size, int pcp_rank, int cores) -> ()");
+  library.def(
+      "lookup_drafts(Tensor plan, Tensor next_ids, Tensor rejected, Tensor target_ids,"
+      " Tensor tokens, Tensor(a!) history, Tensor(b!) tallies, Tensor(c!) drafts, int num_reqs,"
+      " int cores) -> ()");
 }
 
 TORCH_LIBRARY_IMPL(ascend_spec, PrivateUse1, library) { Implement(library); }

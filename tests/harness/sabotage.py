@@ -8,6 +8,7 @@ import torch
 from vllm.config import CUDAGraphMode
 
 from ascend_spec.core.buffers import DraftBuffers
+from ascend_spec.core.lookup import HEADER
 from ascend_spec.hosts.v1 import fixes
 
 
@@ -196,6 +197,24 @@ def slip(drafter, what):
     return _after_fill_in_graphs(drafter, spoil)
 
 
+@_fault(after_capture=True)
+def share_history(drafter):
+    """Two requests swap their rows of the history once they have joined."""
+    lookup, place = drafter.core.lookup, drafter.core.lookup.place
+
+    def swapped(names, restarted, text):
+        rows = place(names, restarted, text)
+        return rows if restarted else rows[::-1]
+
+    return patch.object(lookup, "place", swapped)
+
+
+@_fault(after_capture=True)
+def fix_the_rule(drafter):
+    """The lookup wins with any match at all."""
+    return patch.object(drafter.core.lookup, "fixed_match", 1)
+
+
 SLIPS = ("stale table", "length", "slot", "position")
 
 
@@ -214,6 +233,10 @@ class Saboteur:
         self.undo_sabotage.close()
         if self.in_graphs:
             self._recapture()
+
+    def first_requests_history(self, length):
+        lookup = self.model_runner.drafter.core.lookup
+        return lookup.history[lookup._rows[0], HEADER : HEADER + length].tolist()
 
     def _recapture(self):
         drafter = self.model_runner.drafter

@@ -41,7 +41,7 @@ def spoil(emulator, monkeypatch):
     return install
 
 
-@pytest.mark.parametrize("kernel", ["accept_tokens", "fill_metadata"])
+@pytest.mark.parametrize("kernel", ["accept_tokens", "fill_metadata", "lookup_drafts"])
 def test_a_launch_that_silently_does_nothing_stops_every_load(spoil, kernel):
     spoil(kernel, lambda: None)
     for _ in range(2):

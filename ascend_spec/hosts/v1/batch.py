@@ -10,8 +10,9 @@ from vllm.forward_context import BatchDescriptor
 
 from ascend_spec.core.buffers import TargetBuffers
 from ascend_spec.core.kv_layout import KVLayout
+from ascend_spec.core.lookup import Lookup
 from ascend_spec.core.step import FROM_SAMPLER, Shape, Sizes, StepPlan
-from ascend_spec.hosts.v1.host_types import Runner
+from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep
 from ascend_spec.hosts.v1.upload import upload
 
 
@@ -64,6 +65,22 @@ def step_plan(runner: Runner) -> StepPlan:
         # A token that is still in flight reads as -1, and must not pass for FROM_SAMPLER.
         known_next[index] = max(request.get_token_id(computed[index] + scheduled[index]), 0)
     return StepPlan(computed, scheduled, drafts, known_next, half_rows)
+
+
+def history_rows(runner: Runner, step: ScheduledStep, plan: StepPlan, lookup: Lookup) -> np.ndarray:
+    """A request that joins has all its tokens on the host, even under async scheduling."""
+    ids = runner.input_batch.req_ids
+    names: list[str | None] = list(ids)
+    for index in runner.discard_request_indices.np[: runner.num_discarded_requests]:
+        names[index] = None
+
+    def text(index: int) -> list[int]:
+        request, known = runner.requests[ids[index]], plan.lengths[index] - plan.drafts[index]
+        return (request.prompt_token_ids + request.output_token_ids)[:known]
+
+    # A name can be used again at once, and a reset takes tokens back with no step in between.
+    new = {request.req_id for request in step.scheduled_new_reqs}
+    return lookup.place(names, new | step.scheduled_cached_reqs.resumed_req_ids, text)
 
 
 def valid_counts_cpu(runner: Runner, plan: StepPlan) -> np.ndarray:

@@ -24,7 +24,7 @@ from ascend_spec.core.step import Shape, Sizes
 from ascend_spec.hosts.common import pair
 from ascend_spec.hosts.v1 import batch, fixes, rotary, whole_draft
 from ascend_spec.hosts.v1.attention.layers import DraftLayers, StepAttention
-from ascend_spec.hosts.v1.host_types import Runner
+from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep
 from ascend_spec.hosts.v1.ranks import Ranks
 from ascend_spec.hosts.v1.scope import PiecewiseInputs, StepScope
 from ascend_spec_graph.updatable import GraphResources
@@ -84,6 +84,7 @@ class AscendSpecProposer(AscendEagleProposer):
             vocab_size=runner.input_batch.vocab_size,
             layout=batch.kv_layout(runner, group),
             window=self.options.draft_window,
+            lookup=self.options.lookup,
         )
         split_padding = 2 * runner.max_num_reqs if runner.pcp_size > 1 else 0
         capacity = Shape(runner.max_num_tokens + split_padding, runner.max_num_reqs)
@@ -128,7 +129,7 @@ class AscendSpecProposer(AscendEagleProposer):
         self,
         sampled: Tensor,
         _sampling: object,
-        _scheduled: object,
+        scheduled: ScheduledStep,
         _verified: object,
         target_metadata: AscendCommonAttentionMetadata,
         _positions: object,
@@ -141,6 +142,8 @@ class AscendSpecProposer(AscendEagleProposer):
         """A step. It takes the place of the runner's `propose_draft_token_ids`."""
         start, runner, drafter = time.perf_counter(), self.runner, self.core
         plan = batch.step_plan(runner)
+        if drafter.lookup:
+            plan.history_rows = batch.history_rows(runner, scheduled, plan, drafter.lookup)
         runner._copy_valid_sampled_token_count(*drafter.accept(plan, sampled))
 
         states = batch.RunnerStates.of(runner, plan, drafter.sizes, last_states, aux_states)

@@ -34,6 +34,11 @@ class Lanes {
     return CopyIn(from, Extent<int32_t>(count), count);
   }
 
+  // After the lanes that it holds, which must be whole units.
+  __aicore__ inline Lanes& LoadMore(const Ints& from, int32_t count) {
+    return CopyIn(from, Extent<int32_t>(count), count, count_);
+  }
+
   // Up to kUnitInts columns of rows that lie `pitch` apart. Each row takes kUnitInts lanes.
   __aicore__ inline Lanes& LoadRows(const Ints& from, int32_t rows, int32_t columns,
                                     int32_t pitch) {
@@ -99,9 +104,15 @@ class Lanes {
 
   // The lanes of `from` at `byteOffsets`. Neither may be this object.
   __aicore__ inline Lanes& SetGathered(const Lanes& from, Lanes& byteOffsets) {
-    AscendC::Gather(local_, from.local_, byteOffsets.buffer_.Get<uint32_t>(), 0,
-                    static_cast<uint32_t>(byteOffsets.count_));
-    return Holds(byteOffsets.count_);
+    return SetGathered(from, 0, byteOffsets, byteOffsets.count_);
+  }
+
+  // The same, with the first `count` offsets, which count from the lane `first`.
+  __aicore__ inline Lanes& SetGathered(const Lanes& from, int32_t first, Lanes& byteOffsets,
+                                       int32_t count) {
+    AscendC::Gather(local_, from.local_, byteOffsets.buffer_.Get<uint32_t>(),
+                    static_cast<uint32_t>(first * kIntBytes), static_cast<uint32_t>(count));
+    return Holds(count);
   }
 
   // These change each lane in place.
@@ -113,6 +124,14 @@ class Lanes {
     AscendC::Maxs(local_, local_, value, count_);
     return Holds(count_);
   }
+
+  // `x` may have fewer lanes.
+  __aicore__ inline Lanes& AtLeast(const Lanes& x) {
+    AscendC::Max(local_, local_, x.local_, x.count_);
+    return Holds(count_);
+  }
+
+  __aicore__ inline Lanes& IsNonzero() { return SetSmaller(*this, 1).AtLeast(-1).Multiply(*this); }
 
   __aicore__ inline Lanes& Add(const Lanes& x) {
     AscendC::Add(local_, local_, x.local_, count_);
@@ -135,6 +154,20 @@ class Lanes {
     return Multiply(scratch.SetIsBelow(x, limit));
   }
 
+  // It uses the lanes up. They must be a unit times a power of two: the vector unit has no
+  // reduction of integers, so they are folded in half down to one unit.
+  __aicore__ inline int32_t Largest() {
+    while (count_ > kUnitInts) {
+      AscendC::Max(local_, local_, local_[count_ / 2], count_ / 2);
+      Holds(count_ / 2);
+    }
+    Order<AscendC::HardEvent::V_S>(pipe_);
+    int32_t largest = local_.GetValue(0);
+    for (int32_t lane = 1; lane < count_; ++lane) largest = Larger(largest, local_.GetValue(lane));
+    Order<AscendC::HardEvent::S_V>(pipe_);
+    return largest;
+  }
+
  private:
   // Ends a vector instruction: the next one may otherwise start before it is over.
   __aicore__ inline Lanes& Holds(int32_t count) {
@@ -144,12 +177,12 @@ class Lanes {
   }
 
   __aicore__ inline Lanes& CopyIn(const Ints& from, const AscendC::DataCopyExtParams& copy,
-                                  int32_t count) {
+                                  int32_t count, int32_t kept = 0) {
     Order<AscendC::HardEvent::V_MTE2>(pipe_);
-    AscendC::DataCopyPad(local_, from, copy,
+    AscendC::DataCopyPad(local_[kept], from, copy,
                          AscendC::DataCopyPadExtParams<int32_t>{false, 0, 0, 0});
     Order<AscendC::HardEvent::MTE2_V>(pipe_);
-    count_ = count;
+    count_ = kept + count;
     return *this;
   }
 

@@ -5,8 +5,11 @@
 
 namespace ascend_spec {
 
+constexpr int32_t kMaxPositions = 15;
+
 // The plan is int32 [1 + requests, kPlanFields], written by the host each step (core/step.py).
-// Row 0 starts with the number of live requests. Row 1 + r describes request r.
+// Row 0 starts with the number of live requests. Row 1 + r describes request r. For
+// lookup_drafts, one more value follows the last live row for each request: its row of the history.
 enum PlanField : int32_t {
   kRowStart = 0,    // its first row of position 0 on this rank
   kTokenStart = 1,  // its first token among the target's input ids
@@ -18,6 +21,25 @@ enum PlanField : int32_t {
   kFirstBlock = 7,  // the first block within the draft window; 0 if there is no window
   kPlanFields = 8,  // a row is one 32-byte unit
 };
+
+constexpr int32_t kLongestMatch = 8;  // a longer one counts as this long
+
+// A row of the history is this header, and then a ring of `reach` tokens, twice. The host starts a
+// row with the length and the tokens, and zeros (core/lookup.py).
+enum HistoryField : int32_t {
+  kLength = 0,       // tokens that the ring has been given
+  kFixedMatch = 1,   // if not 0, the lookup wins with any match that long, and with no other
+  kSource = 2,       // of the latest drafts
+  kMatch = 3,        // the length of the match behind the lookup's latest guesses
+  kModelRate = 4,    // how often a guess is right, if those before it were
+  kLookupRates = 5,  // the same, for each length of a match
+  kModelGuesses = kLookupRates + kLongestMatch,
+  kLookupGuesses = kModelGuesses + kMaxPositions,
+  kHistoryHeader = kLookupGuesses + kMaxPositions,
+};
+
+// Each tally is of the model, and then of the lookup.
+enum Tally : int32_t { kDrafted = 0, kAccepted = 2, kTallies = 4 };
 
 // The kernel entries take these field by field: ascendc_library's stub generator finds a struct
 // argument by its bare name, and would not find one in a namespace.
@@ -47,6 +69,15 @@ struct MetadataArgs {
   int32_t pcpRank;
 };
 
+struct LookupArgs {
+  int32_t numReqs;  // padding included
+  int32_t numPositions;
+  int32_t maxReqs;  // row length of tokens
+  int32_t numTargetIds;
+  int32_t historyRows;
+  int32_t reach;
+};
+
 struct AcceptBuffers {
   uint8_t *plan, *sampled, *nextIds, *validCounts, *rejected, *seqLens;
 };
@@ -57,7 +88,12 @@ struct MetadataBuffers {
   uint8_t *visibleKeys, *exactRows;
 };
 
+struct LookupBuffers {
+  uint8_t *plan, *nextIds, *rejected, *targetIds, *tokens, *history, *tallies, *drafts;
+};
+
 void LaunchAcceptTokens(void* stream, const AcceptBuffers& at, AcceptArgs args);
 void LaunchFillMetadata(uint32_t cores, void* stream, const MetadataBuffers& at, MetadataArgs args);
+void LaunchLookupDrafts(uint32_t cores, void* stream, const LookupBuffers& at, LookupArgs args);
 
 }  // namespace ascend_spec

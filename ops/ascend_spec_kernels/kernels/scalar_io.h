@@ -70,4 +70,36 @@ class Writer : public Window<AscendC::TPosition::VECOUT> {
   }
 };
 
+// A few values that are copied exactly as asked, for memory that this launch also writes.
+template <typename T>
+class Record {
+ public:
+  __aicore__ inline void Init(AscendC::TPipe* pipe, int32_t capacity) {
+    pipe_ = pipe;
+    pipe->InitBuffer(buffer_, capacity * sizeof(T));
+    local_ = buffer_.template Get<T>();
+  }
+
+  __aicore__ inline T Get(int32_t index) const { return local_.GetValue(index); }
+  __aicore__ inline void Set(int32_t index, T value) const { local_.SetValue(index, value); }
+
+  __aicore__ inline void Load(const AscendC::GlobalTensor<T>& from, int32_t count) {
+    Order<AscendC::HardEvent::S_MTE2>(pipe_);
+    AscendC::DataCopyPad(local_, from, Extent<T>(count),
+                         AscendC::DataCopyPadExtParams<T>{false, 0, 0, 0});
+    Order<AscendC::HardEvent::MTE2_S>(pipe_);
+  }
+
+  __aicore__ inline void Store(const AscendC::GlobalTensor<T>& to, int32_t count) {
+    Order<AscendC::HardEvent::S_MTE3>(pipe_);
+    AscendC::DataCopyPad(to, local_, Extent<T>(count));
+    Order<AscendC::HardEvent::MTE3_S>(pipe_);
+  }
+
+ private:
+  AscendC::TPipe* pipe_;
+  AscendC::TBuf<AscendC::TPosition::VECIN> buffer_;
+  AscendC::LocalTensor<T> local_;
+};
+
 }  // namespace ascend_spec

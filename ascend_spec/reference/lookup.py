@@ -1,0 +1,83 @@
+"""Drafts from a request's own text, and the choice between them and the model's. Plain Python."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+REACH = 32768  # the latest tokens of a request that are searched
+LONGEST_MATCH = 8  # a longer one counts as this long
+_CERTAIN = 2**16  # a rate of 1
+_MODEL_MEMORY, _LOOKUP_MEMORY = 8, 16  # a new token has one part in so many of a rate
+
+
+def look_up(text: Sequence[int], count: int) -> tuple[int, list[int]]:
+    """The length of the longest earlier match of the text's end, and `count` tokens that follow it.
+
+    Of equally long matches, the latest wins. Too few following tokens are taken to repeat.
+    """
+    longest, end = 0, 0
+    for place in (place for place, token in enumerate(text[:-1]) if token == text[-1]):
+        length = 1
+        while length < min(LONGEST_MATCH, place + 1) and text[place - length] == text[-1 - length]:
+            length += 1
+        if length >= longest:
+            longest, end = length, place
+    following = text[end + 1 : end + 1 + count]
+    return longest, [following[at % len(following)] for at in range(count)] if longest else []
+
+
+def shared_start(one: Sequence[int], other: Sequence[int]) -> int:
+    return [*(a == b for a, b in zip(one, other, strict=False)), False].index(False)
+
+
+def _first_rates() -> dict[int, int]:
+    return {match: _CERTAIN * match // (match + 2) for match in range(1, LONGEST_MATCH + 1)}
+
+
+def _updated(rate: int, is_right: bool, memory: int) -> int:
+    return rate - rate // memory + is_right * _CERTAIN // memory
+
+
+@dataclass
+class Chooser:
+    """One request, for as long as it gains tokens in every step."""
+
+    reach: int = REACH
+    fixed_match: int = 0  # if set, the lookup wins with any match that long, and with no other
+    source: str = ""  # of the latest drafts: "model" or "lookup"
+    # How often a guess is right if those before it were. The lookup's goes by the match's length.
+    model_rate: int = _CERTAIN * 3 // 4
+    lookup_rates: dict[int, int] = field(default_factory=_first_rates)
+
+    def __post_init__(self) -> None:
+        self._known, self._match = 0, 0
+        self._modelled: Sequence[int] = ()
+        self.looked_up: list[int] = []
+
+    def step(self, text: Sequence[int], modelled: Sequence[int]) -> list[int]:
+        """The drafts that follow `text`, given the model's. The text holds this step's tokens."""
+        self._learn(text[self._known :])
+        self._known, self._modelled = len(text), modelled
+        self._match, self.looked_up = look_up(text[-self.reach :], len(modelled))
+        self.source = "lookup" if self._prefers_lookup() else "model"
+        return list(self.looked_up if self.source == "lookup" else modelled)
+
+    def _learn(self, gained: Sequence[int]) -> None:
+        """Each source is judged up to its first wrong guess, whichever of them was verified."""
+        for is_right in _verdicts(self._modelled, gained):
+            self.model_rate = _updated(self.model_rate, is_right, _MODEL_MEMORY)
+        for at, is_right in enumerate(_verdicts(self.looked_up, gained)):
+            match = min(self._match + at, LONGEST_MATCH)
+            self.lookup_rates[match] = _updated(self.lookup_rates[match], is_right, _LOOKUP_MEMORY)
+
+    def _prefers_lookup(self) -> bool:
+        """Only the first guess in which they differ counts. By then the match is longer."""
+        if self.fixed_match or not self._match:
+            return self._match >= max(self.fixed_match, 1)
+        agreed = shared_start(self._modelled, self.looked_up)
+        rate = self.lookup_rates[min(self._match + agreed, LONGEST_MATCH)]
+        return agreed < len(self._modelled) and rate > self.model_rate
+
+
+def _verdicts(guesses: Sequence[int], gained: Sequence[int]) -> list[bool]:
+    right = shared_start(guesses, gained)
+    return [True] * right + [False] * (right < min(len(guesses), len(gained)))

@@ -1,0 +1,180 @@
+// Adds each request's new tokens to its history, looks up what followed its latest tokens before,
+// and publishes either that or the model's drafts.
+//
+// It is the last task of the graph. Each core takes some consecutive requests. A dummy run has no
+// live request, and so changes nothing.
+#include "match_search.h"
+#include "request.h"
+#include "source_choice.h"
+
+namespace ascend_spec {
+
+class LookupDrafts {
+ public:
+  __aicore__ inline void Init(AscendC::TPipe* pipe, GM_ADDR plan, GM_ADDR nextIds, GM_ADDR rejected,
+                              GM_ADDR targetIds, GM_ADDR tokens, GM_ADDR history, GM_ADDR tallies,
+                              GM_ADDR drafts, const LookupArgs& args) {
+    args_ = args;
+    const int64_t core = AscendC::GetBlockIdx(), cores = AscendC::GetBlockNum();
+    begin_ = static_cast<int32_t>(core * args.numReqs / cores);
+    end_ = static_cast<int32_t>((core + 1) * args.numReqs / cores);
+    const int32_t own = end_ - begin_;
+
+    liveReqs_.Init(pipe, plan, 1, 1);
+    plan_.Init(pipe, plan, (1 + args.numReqs) * kPlanFields, own * kPlanFields);
+    historyRows_.Init(pipe, plan, (1 + args.numReqs) * kPlanFields + args.numReqs, own);
+    nextIds_.Init(pipe, nextIds, args.numReqs, own);
+    rejected_.Init(pipe, rejected, args.numReqs, own);
+    verified_.Init(pipe, targetIds, args.numTargetIds, args.numPositions);
+    tokens_.Init(pipe, tokens, args.numPositions * args.maxReqs, 1);
+    appended_.Init(pipe, history, args.historyRows * RowSize(), args.numPositions + 1);
+    Attach(history_, history, args.historyRows * RowSize());
+    Attach(talliesOut_, tallies, args.numReqs * kTallies);
+    Attach(draftsOut_, drafts, args.numReqs * args.numPositions);
+    record_.Init(pipe, kHistoryHeader);
+    wide_.Init(pipe, Larger(args.numPositions, kTallies));
+    search_.Init(pipe, args.reach);
+  }
+
+  __aicore__ inline void Run() {
+    const int32_t live = Smaller(liveReqs_.At(0), args_.numReqs);
+    if (live <= begin_) return;
+    for (int32_t index = begin_; index < Smaller(end_, live); ++index) {
+      const int32_t row = historyRows_.At((1 + live) * kPlanFields + index);
+      if (0 <= row && row < args_.historyRows) {
+        Draft(index, row * RowSize());
+      } else {  // in the middle of its prompt
+        ReadModelGuesses(index);
+        Publish(index, kModel);
+      }
+    }
+    AddTallies();
+  }
+
+ private:
+  __aicore__ inline void Draft(int32_t index, int32_t row) {
+    int32_t* header = choice_.header;
+    const int32_t used = kLookupGuesses + args_.numPositions;
+    record_.Load(history_[row], used);
+    for (int32_t at = 0; at < used; ++at) header[at] = record_.Get(at);
+
+    int32_t gained[kMaxPositions + 1];
+    const int32_t count = ReadGained(index, gained);
+    if (header[kSource] == kNoSource) {
+      choice_.Start();
+    } else {
+      choice_.Learn(gained, Smaller(count, args_.numPositions));
+    }
+    Append(row, gained, count);
+    ReadModelGuesses(index);
+    LookUp(row);
+    header[kSource] = choice_.Choose(args_.numPositions);
+    Publish(index, header[kSource]);
+
+    for (int32_t at = 0; at < used; ++at) record_.Set(at, header[at]);
+    record_.Store(history_[row], used);
+  }
+
+  // The accepted drafts and the sampler's own token. It credits the source of those drafts.
+  __aicore__ inline int32_t ReadGained(int32_t index, int32_t* gained) {
+    const Request request = ReadRequest(plan_, index);
+    const int32_t drafts = Smaller(request.drafts, args_.numPositions);
+    const int32_t accepted = Larger(drafts - rejected_.At(index), 0);
+    int32_t offered = 0;
+    for (int32_t at = 0; at < drafts; ++at) {
+      const int32_t token = verified_.At(request.tokenStart + request.scheduled - drafts + at);
+      offered += token >= 0 ? 1 : 0;  // -1 stands for an absent draft
+      gained[at] = Larger(token, 0);
+    }
+    gained[accepted] = nextIds_.At(index);
+    if (choice_.header[kSource] != kNoSource) {
+      const int32_t source = choice_.header[kSource] == kLookup ? 1 : 0;
+      tallies_[kDrafted + source] += offered;
+      tallies_[kAccepted + source] += accepted;
+    }
+    return accepted + 1;
+  }
+
+  // The text is a ring that is stored twice over, so that its latest tokens are always consecutive.
+  __aicore__ inline void Append(int32_t row, const int32_t* gained, int32_t count) {
+    int32_t& length = choice_.header[kLength];
+    for (int32_t ring = 0; ring < 2; ++ring) {
+      const int32_t start = row + kHistoryHeader + ring * args_.reach;
+      for (int32_t at = 0; at < count; ++at) {
+        appended_.Put(start + (length + at) % args_.reach, gained[at]);
+      }
+    }
+    appended_.Flush();
+    length += count;
+  }
+
+  __aicore__ inline void ReadModelGuesses(int32_t index) {
+    for (int32_t at = 0; at < args_.numPositions; ++at) {
+      choice_.header[kModelGuesses + at] = tokens_.At(at * args_.maxReqs + index);
+    }
+  }
+
+  // If the text ends before enough tokens have followed the match, they are taken to repeat.
+  __aicore__ inline void LookUp(int32_t row) {
+    const int32_t length = choice_.header[kLength], size = Smaller(length, args_.reach);
+    const Ints text = history_[row + kHistoryHeader + (length - size) % args_.reach];
+    const Match match = search_.Find(text, size);
+    choice_.header[kMatch] = match.length;
+    if (match.length == 0) return;
+    const int32_t following = Smaller(size - 1 - match.end, args_.numPositions);
+    record_.Load(text[match.end + 1], following);
+    for (int32_t at = 0; at < args_.numPositions; ++at) {
+      choice_.header[kLookupGuesses + at] = record_.Get(at % following);
+    }
+  }
+
+  __aicore__ inline void Publish(int32_t index, int32_t source) {
+    const int32_t first = source == kLookup ? kLookupGuesses : kModelGuesses;
+    for (int32_t at = 0; at < args_.numPositions; ++at) wide_.Set(at, choice_.header[first + at]);
+    wide_.Store(draftsOut_[index * args_.numPositions], args_.numPositions);
+  }
+
+  // To the row of this core's first request, which no other core has.
+  __aicore__ inline void AddTallies() {
+    wide_.Load(talliesOut_[begin_ * kTallies], kTallies);
+    for (int32_t at = 0; at < kTallies; ++at) wide_.Set(at, wide_.Get(at) + tallies_[at]);
+    wide_.Store(talliesOut_[begin_ * kTallies], kTallies);
+  }
+
+  __aicore__ inline int32_t RowSize() const { return kHistoryHeader + 2 * args_.reach; }
+
+  LookupArgs args_;
+  int32_t begin_, end_;  // this core's requests
+  int32_t tallies_[kTallies] = {};
+  Reader liveReqs_, plan_, historyRows_, nextIds_, rejected_, verified_, tokens_;
+  Writer appended_;
+  Ints history_;
+  AscendC::GlobalTensor<int64_t> talliesOut_, draftsOut_;
+  Record<int32_t> record_;
+  Record<int64_t> wide_;
+  MatchSearch search_;
+  SourceChoice choice_;
+};
+
+}  // namespace ascend_spec
+
+extern "C" __global__ __aicore__ void lookup_drafts(
+    GM_ADDR plan, GM_ADDR nextIds, GM_ADDR rejected, GM_ADDR targetIds, GM_ADDR tokens,
+    GM_ADDR history, GM_ADDR tallies, GM_ADDR drafts, int32_t numReqs, int32_t numPositions,
+    int32_t maxReqs, int32_t numTargetIds, int32_t historyRows, int32_t reach) {
+  KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
+  AscendC::TPipe pipe;
+  ascend_spec::LookupDrafts kernel;
+  kernel.Init(&pipe, plan, nextIds, rejected, targetIds, tokens, history, tallies, drafts,
+              {numReqs, numPositions, maxReqs, numTargetIds, historyRows, reach});
+  kernel.Run();
+}
+
+void ascend_spec::LaunchLookupDrafts(uint32_t cores, void* stream, const LookupBuffers& at,
+                                     LookupArgs args) {
+  const uint32_t requests = args.numReqs;
+  const uint32_t used = cores < requests ? cores : requests;  // each core has a request
+  ASCEND_SPEC_LAUNCH(lookup_drafts, used, stream, at.plan, at.nextIds, at.rejected, at.targetIds,
+                     at.tokens, at.history, at.tallies, at.drafts, args.numReqs, args.numPositions,
+                     args.maxReqs, args.numTargetIds, args.historyRows, args.reach);
+}

@@ -1,0 +1,63 @@
+// What a request has learnt of its two sources of drafts, and the choice between them.
+// ascend_spec/reference/lookup.py says the same in Python.
+#pragma once
+
+#include "common.h"
+#include "launch.h"
+
+namespace ascend_spec {
+
+enum Source : int32_t { kNoSource = 0, kModel = 1, kLookup = 2 };
+
+constexpr int32_t kCertain = 1 << 16;  // a rate of 1
+// A new token has one part in so many of a rate.
+constexpr int32_t kModelMemory = 8;
+constexpr int32_t kLookupMemory = 16;
+
+// It works on a copy of the header of the request's history.
+class SourceChoice {
+ public:
+  int32_t header[kHistoryHeader];
+
+  __aicore__ inline void Start() {
+    header[kModelRate] = kCertain * 3 / 4;
+    for (int32_t match = 1; match <= kLongestMatch; ++match) {
+      LookupRate(match) = kCertain * match / (match + 2);
+    }
+  }
+
+  // Each source is judged up to its first wrong guess, whichever of them was verified.
+  __aicore__ inline void Learn(const int32_t* gained, int32_t count) {
+    bool isRight = true;
+    for (int32_t at = 0; isRight && at < count; ++at) {
+      isRight = header[kModelGuesses + at] == gained[at];
+      Update(header[kModelRate], isRight, kModelMemory);
+    }
+    isRight = header[kMatch] > 0;
+    for (int32_t at = 0; isRight && at < count; ++at) {
+      isRight = header[kLookupGuesses + at] == gained[at];
+      Update(LookupRate(header[kMatch] + at), isRight, kLookupMemory);
+    }
+  }
+
+  // Only the first guess in which they differ counts. By then the match is that much longer.
+  __aicore__ inline Source Choose(int32_t guesses) {
+    const int32_t match = header[kMatch];
+    if (match == 0) return kModel;
+    if (header[kFixedMatch] > 0) return match >= header[kFixedMatch] ? kLookup : kModel;
+    int32_t at = 0;
+    while (at < guesses && header[kModelGuesses + at] == header[kLookupGuesses + at]) ++at;
+    return at < guesses && LookupRate(match + at) > header[kModelRate] ? kLookup : kModel;
+  }
+
+ private:
+  __aicore__ inline int32_t& LookupRate(int32_t match) {
+    return header[kLookupRates + Smaller(match, kLongestMatch) - 1];
+  }
+
+  __aicore__ inline static void Update(int32_t& rate, bool isRight, int32_t memory) {
+    rate += (isRight ? kCertain / memory : 0) - rate / memory;
+  }
+};
+
+}  // namespace ascend_spec
