@@ -7,6 +7,7 @@ from typing import Any
 from ascend_spec.tools import options
 
 SUMMARY = "time plain decoding, the stock drafter and ours, side by side"
+BATCHES = [1, 16]
 OF_ENGINES = {"k": [1, 3, 5], "pcp": [1]}  # defaults of flags that a server has no use for
 
 
@@ -23,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     lists: dict[str, Any] = {"type": options.counts, "metavar": "N,N"}
     parser.add_argument("-k", help="draft positions (1,3,5)", **lists)
-    parser.add_argument("--batches", default=[1, 16], help="batch sizes (1,16)", **lists)
+    parser.add_argument("--batches", default=BATCHES, help="batch sizes (1,16)", **lists)
     parser.add_argument("--pcp", help="prefill context parallel sizes (1)", **lists)
     parser.add_argument(
         "--contexts",
@@ -36,6 +37,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_number(parser, "--repeats", 5, "of each case")
     parser.add_argument(
         "--plot", type=Path, metavar="FILE.svg", default=Path("ascend-spec-bench.svg")
+    )
+    parser.add_argument(
+        "--by-category",
+        action="store_true",
+        help="answer --repeats prompts of each category alone, up to the end token or --tokens",
+    )
+    parser.add_argument(
+        "--temperature", type=options.temperature, default=0, help="with --by-category (0)"
     )
     parser.add_argument(
         "--one-at-a-time",

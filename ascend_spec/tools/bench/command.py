@@ -6,14 +6,32 @@ from typing import TYPE_CHECKING
 
 from ascend_spec.observe.runs import CouldNotRun
 from ascend_spec.tools import options
-from ascend_spec.tools.bench import OF_ENGINES, on_servers
+from ascend_spec.tools.bench import BATCHES, OF_ENGINES, on_servers
 from ascend_spec.tools.output import Outcome, check_writable, status, write_whole
 
 if TYPE_CHECKING:
-    from ascend_spec.tools.bench import on_engines
+    from ascend_spec.tools.bench import categories, on_engines
 
 
-def _sweep(args: Namespace) -> "on_servers.Sweep | on_engines.Sweep":
+def _by_category(args: Namespace) -> "categories.Sweep":
+    from ascend_spec.tools.bench import categories
+
+    given = {name: getattr(args, name) for name in ("url", "earlier", "pcp", "one_at_a_time")}
+    given |= {
+        "batches": args.batches != [1] and args.batches is not BATCHES,
+        "contexts": any(args.contexts),
+    }
+    for name in filter(given.get, given):
+        raise CouldNotRun(f"{options.flag(name)} does not go with --by-category.")
+    args.k = args.k or OF_ENGINES["k"]
+    return categories.Sweep(args)
+
+
+def _sweep(args: Namespace) -> "on_servers.Sweep | on_engines.Sweep | categories.Sweep":
+    if args.by_category:
+        return _by_category(args)
+    if args.temperature:
+        raise CouldNotRun("--temperature needs --by-category.")
     if args.url or args.earlier:
         for name in (*OF_ENGINES, "draft", "method", "one_at_a_time"):
             if getattr(args, name):
