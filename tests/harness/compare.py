@@ -8,6 +8,7 @@ import torch
 
 from ascend_spec.observe.against_reference import Limits, reference_side
 from ascend_spec.observe.comparison import Comparison, Side
+from ascend_spec.observe.lookup_rows import LookupRow, proposed
 from ascend_spec.observe.runs import Completion, DraftRow, Trace, request_number
 
 # The largest difference in a logit that rounding explains. Logits here have a spread of about 1.
@@ -57,7 +58,7 @@ def drafts_by_request(run):
             if offered := offered_ids(step, row):
                 assert drafts[index], "a phantom draft was accepted, or at least verified"
                 last = drafts[index][-1]
-                assert offered == last.row.drafts[: len(offered)], "other drafts were verified"
+                assert offered == proposed(last.row)[: len(offered)], "other drafts were verified"
                 last.offered, last.accepted = len(offered), len(sampled) - 1
             before = len(run.requests[index].prompt) + len(generated[index])
             generated[index] += sampled
@@ -65,7 +66,10 @@ def drafts_by_request(run):
             sizes = (before + slots - scheduled, scheduled, slots, before + len(sampled))
             ids = step["drafts"][row].astype(int).tolist()
             logits = [] if step["logits"] is None else list(step["logits"][row])
-            drafts[index].append(Draft(DraftRow(number, 0, index, *sizes, ids, logits=logits)))
+            own = DraftRow(number, 0, index, *sizes, ids, logits=logits)
+            if step["looked_up"] is not None:
+                own = LookupRow.of(own, step["modelled"][row], step["looked_up"][row])
+            drafts[index].append(Draft(own))
     for output, tokens in zip(run.outputs, generated, strict=True):
         assert tokens[: len(output)] == output, "the output is not what the sampler gave"
     return drafts
@@ -114,7 +118,7 @@ def assert_exact(run, reference, setup):
         row, request = draft.row, run.requests[draft.row.request]
         following = (request.prompt + run.outputs[row.request])[row.known :][: draft.offered]
         if request.unconstrained_greedy and len(following) == draft.offered > 0:
-            agreed = np.cumprod(np.equal(row.drafts[: draft.offered], following)).sum()
+            agreed = np.cumprod(np.equal(proposed(row)[: draft.offered], following)).sum()
             assert draft.accepted == agreed, f"{row}: accepted {draft.accepted}, not {agreed}"
             accepted_counts[draft.accepted] += 1
     for steps in run.ranks[1:]:

@@ -51,7 +51,8 @@ class Probe(sabotage.Saboteur):
             replays = self._replays()
             with counting_cost() if count_ops else nullcontext() as cost:
                 drafts = propose(sampled, sampling, scheduled, verified, *args)
-            logits = TAPS.snapshot().get("logits")
+            taps = TAPS.snapshot()
+            logits = taps.get("logits")
             ids = list(runner.input_batch.req_ids)
             self.steps.append(
                 {
@@ -62,6 +63,8 @@ class Probe(sabotage.Saboteur):
                     "mid_prompt": runner.discard_request_mask.np[: len(ids)].tolist(),
                     "sampled": sampled.clone(),
                     "drafts": drafts.clone(),
+                    "modelled": taps.get("modelled"),
+                    "looked_up": taps.get("looked_up"),
                     "logits": logits if logits is None else logits.transpose(0, 1),
                     "uniform_decode": args[-1].uniform,
                     "in_prompt": [
@@ -107,8 +110,9 @@ class Probe(sabotage.Saboteur):
         return [{key: _to_host(value) for key, value in step.items()} for step in self.steps]
 
     def _replays(self):
-        stats = getattr(self, "ascend_spec_stats", None)  # the stock drafter has none
-        return stats()["graph_replays"] if stats else 0
+        """Not by `ascend_spec_stats`, which waits for the device if the lookup is on."""
+        core = getattr(self.model_runner.drafter, "core", None)  # the stock drafter has none
+        return core.stats.replays_by_size.total() if core else 0
 
     def _read_by_graphs(self):
         proposer = self.model_runner.drafter

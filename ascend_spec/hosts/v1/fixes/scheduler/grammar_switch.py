@@ -45,12 +45,17 @@ def _before_any_switch(
     if manager.should_fill_bitmask(request):
         ends = end_tokens(request)
         return list(takewhile(lambda token: token not in ends, drafts))
-    reasoner, tokens = manager._get_reasoner(request), list(request.all_token_ids)
-    for count, token in enumerate(drafts):
-        tokens.append(token)
-        if reasoner.is_reasoning_end_streaming(tokens, [token]):
-            return drafts[:count]
-    return drafts
+    # The request's own list is borrowed: a copy of a long context costs more than the whole step.
+    reasoner, tokens = manager._get_reasoner(request), request._all_token_ids
+    known = len(tokens)
+    try:
+        for count, token in enumerate(drafts):
+            tokens.append(token)
+            if reasoner.is_reasoning_end_streaming(request.all_token_ids, [token]):
+                return drafts[:count]
+        return drafts
+    finally:
+        del tokens[known:]
 
 
 def _not_over_reasoning(
