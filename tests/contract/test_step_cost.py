@@ -22,7 +22,7 @@ def test_a_replayed_step_costs_the_host_little(bench):  # noqa: F811
     run = bench.engine.generate(requests, count_ops=True)
     replayed = [step for step in run.steps if step["replayed"]]
     assert len({len(step["requests"]) for step in replayed}) >= 3
-    layers = 2 if setup.method == "eagle" else 1
+    layers = getattr(setup, "updated_layers", 2 if setup.method == "eagle" else 1)
     for step in replayed:
         cost = step["cost"]
         assert cost.ops == list(expected.values())

@@ -1,7 +1,7 @@
 """DeepSeek-V3, with its MTP layer or an EAGLE3 draft. The variant "dense" has no experts."""
 
-from ascend_spec.reference.tiny_models import HEADS
-from tests.models.experts import DEPTH, GROUPED_ROUTING, build_pair
+from ascend_spec.reference.tiny_models import HEADS, WIDTH
+from tests.models.experts import DEPTH, GROUPED_ROUTING, build_pair, change_config, change_weights
 
 # The ops take no other sizes than these. transformers fixes the inner norms' epsilon.
 LATENT = {
@@ -34,4 +34,12 @@ def build(folder, setup):
     sizes = GROUPED_ROUTING | LATENT | {"rope_parameters": yarn(setup.max_len)}
     if setup.variant == "dense":
         sizes["first_k_dense_replace"] = DEPTH + 1
-    return build_pair(folder, setup, "deepseek_v3", sizes, ROUTING_AS_PUBLISHED)
+    target, draft = build_pair(folder, setup, "deepseek_v3", sizes, ROUTING_AS_PUBLISHED)
+    if setup.method == "eagle3":  # vLLM's DeepSeek cannot hand over the input of layer 0
+        change_config(draft, eagle_aux_hidden_state_layer_ids=[1, 2])
+        change_weights(draft, _keep_two_states)
+    return target, draft
+
+
+def _keep_two_states(weights):
+    weights["fc.weight"] = weights["fc.weight"][:, WIDTH:].contiguous()

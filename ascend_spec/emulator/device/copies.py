@@ -43,4 +43,6 @@ def _launch(name: str, source: Tensor, destination: Tensor, late: bool) -> None:
     operands = Operands(name)
     # Host tensors stay live, not copied: they are read or written when the task runs.
     src, dst = (operands(t) if is_npu(t) else t.detach() for t in (source, destination))
+    if src.numel() == dst.numel() == 1:  # torch_npu's check for overlap ignores such strides
+        src, dst = src.view(()), dst.view(())
     streams.launch(operands.task(lambda: dst.copy_(src)), late=late)

@@ -33,9 +33,13 @@ def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "Vl
     from ascend_spec.hosts.common import pair
     from ascend_spec.hosts.v1 import fixes, support
 
-    support.check_speculative_keys(engine_args.speculative_config or {})
+    given = dict(engine_args.speculative_config or {})
+    support.check_speculative_keys(given)
     config = create()
     support.check_setup(config)
+    if config.model_config.hf_text_config.model_type == "deepseek_v32":
+        # vLLM gives this draft no graph, whatever the user says, because of a limit under CUDA.
+        config.speculative_config.enforce_eager = given.get("enforce_eager")
     pair.check_in_front_end(config)
     fixes.apply_to_front_end(config)
     return config
