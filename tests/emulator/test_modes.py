@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from ascend_spec.emulator import launcher, vendor
 from ascend_spec.tools import cli
@@ -57,3 +58,17 @@ def test_a_missing_or_outdated_package_is_refused_with_the_command_that_installs
     assert command[:5] == [sys.executable, "-m", "pip", "install", "--no-deps"]
     assert command[-2:] == ["-r", str(newer)]
     assert str(Path(command[command.index("--target") + 1]).parent) in sys.path
+
+
+def test_the_chip_is_chosen_by_flag_and_inherited():
+    show = ["sh", "-c", f"echo ${launcher.CHIP_VARIABLE}"]
+    again = [sys.executable, "-m", "ascend_spec", "emulate", "--", *show]
+    assert emulate("--chip", "a3", "--", *again).split() == ["A3"]
+
+
+def test_the_chip_is_read_anew_and_an_unknown_one_is_refused(monkeypatch, capsys):
+    monkeypatch.setenv(launcher.CHIP_VARIABLE, "A3")
+    assert torch.npu.get_soc_version() in range(250, 256)
+    monkeypatch.setenv(launcher.CHIP_VARIABLE, "910")
+    assert cli.main(["emulate", "--", "no-such-program"]) == 2
+    assert "must be A2 or A3, but is '910'" in capsys.readouterr().err

@@ -9,6 +9,8 @@ from ascend_spec.emulator.device.dispatch import Operands, is_npu
 
 def copy_from(source: Tensor, destination: Tensor, non_blocking: bool = False) -> Tensor:
     """aten::_copy_from. Only a non-blocking copy of pinned memory, as it is, returns early."""
+    if destination.numel() == 0:  # as in torch_npu, so a capture may make an empty tensor
+        return destination
     if is_npu(source) and is_npu(destination):
         counts.device_to_device_copies += _is_eager()
         _launch("aten::copy_", source, destination, late=False)
