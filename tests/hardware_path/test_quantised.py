@@ -5,8 +5,6 @@ import pytest
 from demo.server import PROMPTS, serve
 from tests.contract.rows.experts import QWEN
 from tests.contract.rows.quantised import W4A8, Quantised
-from tests.harness.compare import assert_output_is_the_targets
-from tests.harness.engine import Request, Run
 from tests.hardware_path.test_serve import (
     DECODE_ONLY,
     PLAIN_TEMPLATE,
@@ -14,6 +12,8 @@ from tests.hardware_path.test_serve import (
     stream_chat,
     witnessed,
 )
+from tests.harness.compare import assert_output_is_the_targets
+from tests.harness.engine import Request, Run
 
 pytestmark = [pytest.mark.slow, pytest.mark.emulated, pytest.mark.usefixtures("like_hardware")]
 

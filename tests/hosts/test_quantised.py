@@ -12,6 +12,7 @@ from ascend_spec.reference.dense import load_model
 from tests.contract.rows.experts import DEEPSEEK, QWEN
 from tests.contract.rows.quantised import QUANTISED_MTP, QUAROT, W8A8, Quantised
 from tests.harness import workloads
+from tests.harness.compare import assert_exact
 from tests.harness.engine import Request, Setup, grouped, run_in_child
 from tests.harness.hand_over import handed_over
 from tests.hosts.test_refusals import create_config
@@ -101,6 +102,15 @@ def test_a_rotation_that_the_host_cannot_undo_is_refused(tmp_path, spoil, messag
     spoil(*pair)
     with pytest.raises(RuntimeError, match=f"(?s)UnsupportedSetup: .*QuaRot.*{message}"):
         run_in_child(create_config, QUAROT.arguments(*pair))
+
+
+@pytest.mark.slow
+def test_float16_whose_scales_are_stored_as_integers(open_bench):
+    setup = Quantised(weights="static", dtype="float16", mode="NONE")
+    with open_bench(setup) as bench:
+        run = bench.generate(workloads.steady(setup))
+    as_coarse_as_int8 = replace(setup, dtype="bfloat16")
+    assert len(assert_exact(run, bench.reference, as_coarse_as_int8)) > 1
 
 
 DECODE_NODE = Quantised(**DEEPSEEK, **W8A8, role="consumer", norm_biases=True)

@@ -44,5 +44,4 @@ ROWS |= {
     Quantised(**GLM, **W8A8, **FLASHCOMM): NOTHING,
     Quantised(**DEEPSEEK, **W4A8, tp=2, norm_biases=True): NOTHING,
     Quantised(**DEEPSEEK, **W4A8, **DP, chip="A3"): NOTHING,
-    Quantised(weights="static", dtype="float16"): NOTHING,
 }
