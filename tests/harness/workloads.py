@@ -72,6 +72,8 @@ def shared_prefix(setup):
 
 def preemption(setup):
     """The cache has seven blocks, and the requests grow into an eighth."""
+    if getattr(setup, "has_states", False):  # only a full batch leaves no blocks of states free
+        return [Request(prompt(BLOCK - 18, i), 24) for i in range(6)]
     if setup.span == BLOCK:  # resumed with a chunk edge inside the generated text
         return [Request(prompt(BLOCK - 28, i), 48) for i in range(4)]
     small = [Request(prompt(3, i), 36 + 6 * setup.span // TOKEN_BUDGET) for i in range(5)]

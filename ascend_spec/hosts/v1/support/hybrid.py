@@ -2,13 +2,79 @@
 
 from collections.abc import Iterator
 
+import torch
 from vllm.config import VllmConfig
 
 from ascend_spec.hosts.v1.support import Rule
 
+_RECURRENT = "a target with recurrent layers"
+_WIDTH_THAT_ROLLS_BACK = 4
+
 
 def rules(config: VllmConfig) -> Iterator[Rule]:
+    model, parallel = config.model_config, config.parallel_config
+    # checkpoint/rules.py refuses recurrent layers of any other kind.
+    if not hasattr(model.hf_text_config, "linear_conv_kernel_dim"):
+        return
     yield (
-        config.model_config.is_hybrid,
-        "a target with recurrent layers: the host rolls their states back wrongly",
+        (method := config.speculative_config.method) != "mtp",
+        f"method {method!r} on {_RECURRENT}, whose states lie over the draft's keys and must "
+        'fit their shape: use "mtp"',
     )
+    yield (
+        parallel.prefill_context_parallel_size > 1,
+        f"prefill context parallelism on {_RECURRENT}: the host splits such a prompt into one "
+        "piece a rank, and the drafter knows only the split into heads and tails",
+    )
+    yield parallel.decode_context_parallel_size > 1, f"decode context parallelism on {_RECURRENT}"
+    yield config.kv_transfer_config, f"a KV connector on {_RECURRENT}"
+    yield (
+        (width := model.hf_text_config.linear_conv_kernel_dim) != _WIDTH_THAT_ROLLS_BACK,
+        f"linear_conv_kernel_dim={width}: the NPU can undo rejected drafts only at a width of "
+        f"{_WIDTH_THAT_ROLLS_BACK}",
+    )
+    yield from _state_rules(config)
+
+
+def _state_rules(config: VllmConfig) -> Iterator[Rule]:
+    from vllm.model_executor.layers.mamba.mamba_utils import (
+        MambaStateDtypeCalculator,
+        is_conv_state_dim_first,
+    )
+
+    model, cache = config.model_config, config.cache_config
+    inputs, state = MambaStateDtypeCalculator.gated_delta_net_state_dtype(
+        model.dtype, cache.mamba_cache_dtype, cache.mamba_ssm_cache_dtype
+    )
+    yield (
+        torch.float16 in (model.dtype, state),
+        f"float16 for {_RECURRENT} or for its states: the NPU's recurrent op needs bfloat16",
+    )
+    yield (
+        inputs != model.dtype,
+        f"--mamba-cache-dtype {cache.mamba_cache_dtype}: the NPU's convolution needs the model's "
+        "type. For float32 states, use --mamba-ssm-cache-dtype",
+    )
+    yield (
+        is_conv_state_dim_first(),
+        "VLLM_SSM_CONV_STATE_LAYOUT=DS: the NPU's convolution needs the channels last",
+    )
+    fitting = _keys_in_a_state(config, state)
+    yield (
+        cache.block_size > fitting,
+        f"--block-size {cache.block_size} on this target: its keys would overwrite other "
+        f"requests' recurrent states, unless a block has {fitting} tokens. Leave it out",
+    )
+
+
+def _keys_in_a_state(config: VllmConfig, state: torch.dtype) -> int:
+    """The host lays the states over the keys, and counts on each filling exactly one block."""
+    model, parallel, text = (
+        config.model_config,
+        config.parallel_config,
+        config.model_config.hf_text_config,
+    )
+    heads = text.linear_num_value_heads // parallel.tensor_parallel_size
+    state_bytes = heads * text.linear_key_head_dim * text.linear_value_head_dim * state.itemsize
+    key_bytes = model.get_num_kv_heads(parallel) * model.get_head_size() * model.dtype.itemsize
+    return state_bytes // key_bytes

@@ -1,0 +1,1 @@
+"""Faults in the recurrent states of a hybrid target."""

@@ -1,0 +1,18 @@
+"""Keys share their memory with recurrent states, so a new block of keys holds an old state's bits.
+
+Halves of a float32 state can read as NaN, and the draft's attention reaches over unwritten keys,
+which it masks. The host clears new blocks for EAGLE3 alone. Here it does so for every draft.
+"""
+
+from ascend_spec.hosts.v1.fixes.hybrid._states import has_states
+from ascend_spec.hosts.v1.host_types import Runner
+
+WRITTEN_FOR = {
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._init_kv_zero_meta": "5ae7ea29",
+}
+
+is_needed = has_states
+
+
+def apply_to_runner(runner: Runner) -> None:
+    runner._init_kv_zero_meta()

@@ -1,0 +1,43 @@
+"""What would give a hybrid target wrong text stops its launch, before weights load."""
+
+import os
+
+import pytest
+
+from tests.contract.rows.hybrid import Hybrid
+from tests.harness.engine import Setup, run_in_child
+from tests.hosts.test_refusals import create_config
+
+pytestmark = pytest.mark.xdist_group(__name__)
+
+
+def create_config_with(environment, arguments):
+    os.environ.update(environment)
+    create_config(arguments)
+
+
+def test_refusals(tiny_pair):
+    """One launch names every cause."""
+    setup = Hybrid(pcp=2, dtype="float16")
+    arguments = setup.arguments(*tiny_pair(setup)) | {
+        "block_size": 512,
+        "mamba_cache_dtype": "float32",
+        "hf_overrides": {"linear_conv_kernel_dim": 3},
+    }
+    with pytest.raises(RuntimeError, match="UnsupportedSetup") as refusal:
+        run_in_child(create_config_with, {"VLLM_SSM_CONV_STATE_LAYOUT": "DS"}, arguments)
+    causes = (
+        "prefill context parallelism on a target with recurrent layers",
+        "linear_conv_kernel_dim=3",
+        "float16 for a target with recurrent layers",
+        "--mamba-cache-dtype float32",
+        "VLLM_SSM_CONV_STATE_LAYOUT=DS",
+        "unless a block has 256 tokens",
+    )
+    assert [cause for cause in causes if cause not in str(refusal.value)] == []
+
+
+def test_another_kind_of_draft_is_refused(tiny_pair):
+    (target, _), (_, draft) = tiny_pair(Hybrid()), tiny_pair(Setup())
+    with pytest.raises(RuntimeError, match="method 'eagle3' on a target with recurrent layers"):
+        run_in_child(create_config, Hybrid(method="eagle3").arguments(target, draft))
