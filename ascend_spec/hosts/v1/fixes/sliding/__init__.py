@@ -1,0 +1,1 @@
+"""Faults with targets that have sliding-window attention."""

@@ -1,0 +1,37 @@
+"""Targets with sliding-window attention, whose layers fall into several KV groups."""
+
+from dataclasses import dataclass
+
+from tests.contract.rows.dense import DEFAULT_MODE, EAGER, NOTHING, SYNC
+from tests.harness.engine import Setup
+
+# Each group takes blocks of its own from the one pool. These many still force a preemption.
+BLOCKS = {("mistral", ""): 24, ("mistral", "middle"): 26, ("gpt_oss", ""): 20}
+
+
+@dataclass(frozen=True)
+class Sliding(Setup):
+    family: str = "mistral"
+    one_group: bool = False
+
+    def arguments(self, target, draft):
+        if self.one_group:
+            return super().arguments(target, draft) | {"disable_hybrid_kv_cache_manager": True}
+        blocks = BLOCKS[self.family, self.variant]
+        return super().arguments(target, draft) | {"num_gpu_blocks_override": blocks}
+
+
+MIDDLE, EVERY_LAYER, GPT_OSS = (
+    Sliding(variant="middle"),
+    Sliding(**EAGER),
+    Sliding(family="gpt_oss"),
+)
+ROWS = {
+    MIDDLE: "steady block_edges costs",
+    EVERY_LAYER: "steady shared_prefix",
+    GPT_OSS: NOTHING,
+    Sliding(**DEFAULT_MODE, **SYNC, k=5): NOTHING,
+    Sliding(variant="middle", tp=2): NOTHING,
+    Sliding(variant="middle", method="eagle", one_group=True): NOTHING,
+    Sliding(family="gpt_oss", tp=2, dtype="bfloat16"): NOTHING,
+}
