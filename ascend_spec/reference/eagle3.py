@@ -65,10 +65,10 @@ class DenseEagle3(DenseDraft):
         self.aux_layers = sorted(self.options.given_layer_ids or (2, depth // 2, depth - 3))
 
     def run_target(self, tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
-        with _layer_inputs(self.target.get_decoder()) as inputs:
-            output = self.target(torch.tensor([tokens]), use_cache=False, **self._media(tokens))
+        with _layer_inputs(self.target.model.get_decoder()) as inputs:
+            output = self.target(**self._target_inputs(tokens), use_cache=False)
         if not self.options.eagle_config.get("use_aux_hidden_state", True):
-            return output.logits[0], self.target.get_decoder().norm(inputs[-1])
+            return output.logits[0], self.target.model.get_decoder().norm(inputs[-1])
         entering = [self._unrotated(inputs[layer]) for layer in self.aux_layers]
         if "input_norm" in self.weights:
             entering = list(
@@ -82,9 +82,8 @@ class DenseEagle3(DenseDraft):
         """The draft was trained on the target as it was before QuaRot."""
         return states if self.rotation is None else states @ self.rotation.T
 
-    def _media(self, tokens: Sequence[int]) -> dict[str, Tensor]:
-        """What the target takes besides the ids. Text needs nothing."""
-        return {}
+    def _target_inputs(self, tokens: Sequence[int]) -> dict[str, Tensor]:
+        return {"input_ids": torch.tensor([tokens])}
 
     def _positions(self, rows: int) -> Tensor:
         """[3, rows]: time, height and width. In text, each is the token's index."""

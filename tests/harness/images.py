@@ -1,4 +1,4 @@
-"""Prompts with images, for targets with Qwen3-VL's encoder.
+"""Prompts with images, and references that see them.
 
 An image is a function of the tokens around it, so the reference needs nothing but a request's ids.
 """
@@ -10,11 +10,13 @@ from itertools import groupby
 import numpy as np
 import torch
 from PIL import Image
-from transformers import AutoImageProcessor
+from safetensors.torch import load_file
+from transformers import Qwen2VLImageProcessor
 
 from ascend_spec.reference.eagle3 import DenseEagle3
 from tests.harness.engine import Request, Setup
-from tests.models.qwen3_vl import END, IMAGE, MERGE, PATCH, START
+from tests.models import kimi_k25
+from tests.models.qwen3_vl import END, IMAGE, MERGE, PATCH, PICTURES, START
 
 
 def image(rows, columns, seed=0):
@@ -55,25 +57,32 @@ def rotary_positions(tokens, count):
     return torch.tensor(positions[:count]).T
 
 
+@dataclass
 class ImageRequest(Request):
+    as_chunks: bool = False  # as Kimi takes its images
+
     @property
     def inputs(self):
         """vLLM takes one token for each image, and expands it."""
         own = self.prompt
         short = [token for at, token in enumerate(own) if token != IMAGE or own[at - 1] != IMAGE]
-        return {"prompt_token_ids": short, "multi_modal_data": {"image": pictures(own)}}
+        media = {"image": pictures(own)}
+        if self.as_chunks:
+            media = {"vision_chunk": [{"type": "image", "image": each} for each in pictures(own)]}
+        return {"prompt_token_ids": short} | ({"multi_modal_data": media} if IMAGE in own else {})
 
 
-class Eagle3WithImages(DenseEagle3):
+class QwenReference(DenseEagle3):
     def __init__(self, target, draft):
         super().__init__(target, draft)
-        self._processor = AutoImageProcessor.from_pretrained(target)
+        self._processor = Qwen2VLImageProcessor(**PICTURES)
 
-    def _media(self, tokens):
-        if IMAGE not in tokens:
-            return {}
-        inputs = self._processor(images=pictures(tokens), return_tensors="pt")
-        return {**inputs, "position_ids": rotary_positions(tokens, len(tokens))[:, None]}
+    def _target_inputs(self, tokens):
+        inputs = super()._target_inputs(tokens)
+        if IMAGE in tokens:
+            inputs |= self._processor(images=pictures(tokens), return_tensors="pt")
+            inputs["position_ids"] = rotary_positions(tokens, len(tokens))[:, None]
+        return inputs
 
     def draft(self, tokens, *args):
         self._tokens = tokens
@@ -83,15 +92,39 @@ class Eagle3WithImages(DenseEagle3):
         return rotary_positions(self._tokens, self.first_key + rows)[:, self.first_key :]
 
 
-_reference = functools.cache(Eagle3WithImages)
+class KimiReference(DenseEagle3):
+    def __init__(self, target, draft):
+        super().__init__(target, draft)
+        self._encoder = load_file(target / "model.safetensors")
+
+    def _target_inputs(self, tokens):
+        ids = torch.tensor([tokens])
+        embeds = self.target.get_input_embeddings()(ids)
+        if IMAGE in tokens:
+            seen = [kimi_k25.embed(picture, self._encoder) for picture in pictures(tokens)]
+            embeds[ids == IMAGE] = torch.cat(seen)
+        return {"inputs_embeds": embeds}
+
+
+@functools.cache
+def _reference(kind, target, draft):
+    return kind(target, draft)
 
 
 @dataclass(frozen=True)
 class WithImages(Setup):
     family: str = "qwen3_vl"
 
-    def __str__(self):
-        return f"images+{super().__str__()}"
+    @property
+    def is_kimi(self):
+        return self.family == "kimi_k25"
+
+    def request(self, *args, **kwargs):
+        return ImageRequest(*args, **kwargs, as_chunks=self.is_kimi)
+
+    def arguments(self, target, draft):
+        """Kimi's image processor is a file of its checkpoint."""
+        return super().arguments(target, draft) | {"trust_remote_code": self.is_kimi}
 
     def reference(self, target, draft):
-        return _reference(target, draft)
+        return _reference(KimiReference if self.is_kimi else QwenReference, target, draft)

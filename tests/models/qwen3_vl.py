@@ -40,11 +40,16 @@ ENCODER = {
     "num_position_embeddings": 16,
     "deepstack_visual_indexes": [0],
 }
-TEMPLATE = (
-    "{% for message in messages %}{% for part in message['content'] %}"
-    "{% if part['type'] == 'text' %}{{ part['text'] }}"
-    "{% else %}<|vision_start|><|image_pad|><|vision_end|>{% endif %}{% endfor %}{% endfor %}"
-)
+PIXELS = {"shortest_edge": (PATCH * MERGE) ** 2, "longest_edge": 64 * (PATCH * MERGE) ** 2}
+PICTURES = {"patch_size": PATCH, "merge_size": MERGE, "size": PIXELS}
+
+
+def chat_template(start, end, pad):
+    return (
+        "{% for message in messages %}{% for part in message['content'] %}"
+        "{% if part['type'] == 'text' %}{{ part['text'] }}"
+        "{% else %}" + start + pad + end + "{% endif %}{% endfor %}{% endfor %}"
+    )
 
 
 def text_sizes(setup):
@@ -73,10 +78,9 @@ def save_processor(folder):
     tiny_models._save_tokenizer(folder)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     tokenizer.add_special_tokens({"additional_special_tokens": list(SPECIAL)})
-    pixels = {"shortest_edge": (PATCH * MERGE) ** 2, "longest_edge": 64 * (PATCH * MERGE) ** 2}
-    sizes = {"patch_size": PATCH, "merge_size": MERGE, "size": pixels}
-    images, videos = Qwen2VLImageProcessor(**sizes), Qwen3VLVideoProcessor(**sizes)
-    Qwen3VLProcessor(images, tokenizer, videos, chat_template=TEMPLATE).save_pretrained(folder)
+    images, videos = Qwen2VLImageProcessor(**PICTURES), Qwen3VLVideoProcessor(**PICTURES)
+    template = chat_template(*SPECIAL[:3])
+    Qwen3VLProcessor(images, tokenizer, videos, chat_template=template).save_pretrained(folder)
 
 
 def save_draft(folder, head, setup):

@@ -3,14 +3,22 @@
 from tests.contract.rows.dense import DCP, DEFAULT_MODE, EAGER, NOTHING, SYNC
 from tests.harness.images import WithImages
 
+EXPERT_PARALLEL = {"dp": 2, "ep": True}
 MROPE_DRAFT = WithImages(variant="mrope")
-QWEN = {
+
+ROWS = {
     MROPE_DRAFT: "steady costs",
-    WithImages(**EAGER, **SYNC, family="qwen3_vl_moe"): NOTHING,
     WithImages(variant="mrope", k=2, **DEFAULT_MODE, window=40): NOTHING,
     WithImages(variant="sections", tp=2): NOTHING,
     WithImages(**DCP): NOTHING,
-    WithImages(family="qwen3_vl_moe", dtype="bfloat16"): NOTHING,
+    WithImages(family="qwen3_vl_moe", **EAGER, **SYNC): NOTHING,
+    WithImages(family="qwen3_vl_moe", tp=2, dtype="bfloat16"): NOTHING,
+    WithImages(family="qwen3_vl_moe", variant="mrope", **EXPERT_PARALLEL): NOTHING,
+    WithImages(family="qwen3_omni", **EAGER): NOTHING,
+    WithImages(family="qwen3_omni", tp=2, ep=True): NOTHING,
+    WithImages(family="qwen3_omni", **EXPERT_PARALLEL): NOTHING,
+    WithImages(family="kimi_k25", **EAGER): NOTHING,
+    WithImages(family="kimi_k25", tp=2): NOTHING,
+    WithImages(family="kimi_k25", **DCP): NOTHING,  # vllm-ascend#8297: a GQA draft beside MLA
+    WithImages(family="kimi_k25", **EXPERT_PARALLEL): NOTHING,
 }
-
-ROWS = QWEN
