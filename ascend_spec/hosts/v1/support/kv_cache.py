@@ -8,9 +8,14 @@ from ascend_spec.hosts.v1.support import Rule
 
 
 def rules(config: VllmConfig) -> Iterator[Rule]:
-    own_type = str(config.model_config.dtype).removeprefix("torch.")  # sparse targets get this
+    given, own = config.cache_config.cache_dtype, str(config.model_config.dtype)
     yield (
-        config.cache_config.cache_dtype not in ("auto", own_type)
-        or getattr(config.quant_config, "enable_c8_quant", False),
-        "a KV cache whose type is not the model's (--kv-cache-dtype, C8)",
+        given not in ("auto", own.removeprefix("torch.")),
+        f"--kv-cache-dtype {given}: the host's attention on an A2 or A3 does not convert the cache "
+        "to the model's type. Leave it out",
+    )
+    yield (
+        getattr(config.quant_config, "enable_c8_quant", False),
+        "a checkpoint whose kv_cache_type is C8: the host's attention over that 8-bit cache takes "
+        "one row for each decoding request, so it cannot verify drafts",
     )

@@ -19,5 +19,6 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         yield value != supported, f"{name}={value!r} in the speculative config: leave it out"
     yield (
         config.compilation_config.cudagraph_mode.name == "FULL",
-        "cudagraph_mode=FULL: use FULL_AND_PIECEWISE or FULL_DECODE_ONLY",
+        "cudagraph_mode=FULL, in which the host has no graphs for decode steps alone, and so the "
+        "draft would have none: use FULL_AND_PIECEWISE or FULL_DECODE_ONLY",
     )
