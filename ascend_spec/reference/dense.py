@@ -16,6 +16,7 @@ from transformers import (
 )
 
 from ascend_spec.checkpoint.quantised import read_description
+from ascend_spec.reference.multimodal import load_text_part
 from ascend_spec.reference.quantised import QuantisedCheckpoint
 
 
@@ -33,6 +34,8 @@ def _load_quantised(
 
 def load_model(folder: str | Path, **changes: object) -> PreTrainedModel:
     """`changes` replace values of its config."""
+    if model := load_text_part(Path(folder)):
+        return model.requires_grad_(False)
     config = AutoConfig.from_pretrained(folder, **changes)
     is_text = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
     kind = AutoModelForCausalLM if is_text else AutoModelForImageTextToText

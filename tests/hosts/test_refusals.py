@@ -34,7 +34,6 @@ def speculative(**settings):
         (speculative(num_speculative_tokens=16), "num_speculative_tokens=16: the limit is 15"),
         (speculative(disable_padded_drafter_batch=True) | SYNC, "disable_padded_drafter_batch"),
         (speculative(draft_sample_method="probabilistic"), "draft_sample_method"),
-        (speculative(max_model_len=64), "max_model_len=64 in the speculative config"),
         (speculative(prompt_lookup_max=4), "prompt_lookup_max belongs to a speculative method"),
         (speculative(moe_backend="triton"), "moe_backend"),
         (
@@ -69,7 +68,7 @@ def test_every_speculative_option_is_honoured_or_refused():
     honoured = {"method", "model", "revision", "code_revision", "quantization", "enforce_eager"}
     honoured |= {"num_speculative_tokens", "draft_tensor_parallel_size", "draft_load_config"}
     honoured |= {"rejection_sample_method", "synthetic_acceptance_rates"}
-    honoured |= {"synthetic_acceptance_length"}
+    honoured |= {"synthetic_acceptance_length", "max_model_len"}
     not_for_users = {"tensor_parallel_size", "target_model_config", "target_parallel_config"}
     not_for_users |= {"draft_model_config", "draft_parallel_config"}
     decided = honoured | not_for_users | set(support.ONLY_VALUES)

@@ -71,8 +71,8 @@ class _Cache:
         )
         return output.view(HEADS, -1), lse.view(HEADS)
 
-    def expected(self, row: int, keys: int) -> Tensor:
-        k, v = (x.flatten(0, 1)[None, :keys].float() for x in (self.keys, self.values))
+    def expected(self, row: int, keys: int, first: int = 0) -> Tensor:
+        k, v = (x.flatten(0, 1)[None, first:keys].float() for x in (self.keys, self.values))
         return scaled_dot_product_attention(self.query[row, None].float(), k, v)[0]
 
     def expected_rows(self, keys: int) -> Tensor:
@@ -151,6 +151,18 @@ def causal_rows() -> None:
         _expect(output, cache.expected_rows(6))
 
 
+def sliding_window() -> None:
+    """With `pre_tokens` = W - 1, each row attends to W keys, and so does a request's only row."""
+    cache, keys, window = _Cache(), BLOCK + 2, 3
+    band = cache.packed(keys) | {"sparse_mode": 4, "pre_tokens": window - 1, "next_tokens": 0}
+    for rows in (ROWS, 1):
+        output, _ = torch_npu.npu_fused_infer_attention_score(
+            cache.query[:rows].to(NPU), **band | {"actual_seq_lengths": [rows]}
+        )
+        for row, end in enumerate(range(keys - rows + 1, keys + 1)):
+            _expect(output[row], cache.expected(row, end, first=end - window))
+
+
 def one_row_masks() -> None:
     """Paged BSND attention takes one row a request, with a mask or with none."""
     cache = _Cache()
@@ -170,7 +182,15 @@ def empty_shards() -> None:
 
 ASSUMPTIONS: dict[str, Callable[[], None]] = {
     check.__name__: check
-    for check in (kernels, graph_updates, padding_slots, causal_rows, one_row_masks, empty_shards)
+    for check in (
+        kernels,
+        graph_updates,
+        padding_slots,
+        causal_rows,
+        sliding_window,
+        one_row_masks,
+        empty_shards,
+    )
 }
 
 if __name__ == "__main__":

@@ -21,7 +21,6 @@ ONLY_VALUES = {
     "draft_sample_method": "greedy",
     "attention_backend": None,
     "moe_backend": None,
-    "max_model_len": None,
 }
 OTHER_METHODS_KEYS = ("prompt_lookup_", "suffix_decoding_")
 

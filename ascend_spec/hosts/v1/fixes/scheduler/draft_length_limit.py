@@ -1,0 +1,26 @@
+"""vllm-ascend ignores `max_model_len` in the speculative config, past which vLLM offers no drafts.
+
+Here a request whose drafts would reach past it decodes one token a step. The others keep theirs.
+"""
+
+from collections.abc import Callable
+
+from ascend_spec.hosts.common.wrapping import around
+from ascend_spec.hosts.v1.host_types import ScheduledStep, Scheduler
+
+WRITTEN_FOR = {
+    "vllm.v1.core.sched.scheduler:Scheduler.schedule": "ecca7219",
+}
+
+
+def apply_to_scheduler(scheduler: Scheduler) -> None:
+    if (limit := scheduler.vllm_config.speculative_config.max_model_len) is None:
+        return
+
+    def within_the_limit(stock: Callable[[], ScheduledStep]) -> ScheduledStep:
+        for request in scheduler.running:
+            if request.num_tokens_with_spec + request.num_output_placeholders > limit:
+                request.spec_token_ids = []
+        return stock()
+
+    around(scheduler, "schedule", within_the_limit)
