@@ -1,8 +1,10 @@
 """The MTP layer of GLM-4.5 to 4.7. It has experts, and in GLM-4.7-Flash MLA too."""
 
+from contextlib import nullcontext
+
 from torch import Tensor
 
-from ascend_spec.families._mtp import Mtp
+from ascend_spec.families._mtp import AssignByMaskedFill, Mtp
 
 
 class Glm4Mtp(Mtp):
@@ -13,7 +15,9 @@ class Glm4Mtp(Mtp):
 
     def forward(self, ids: Tensor, rotary: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         """The state from before the head's norm serves the next position too."""
-        state = self.model(ids, rotary, states)
+        is_flash = self.model.config.model_type.startswith("glm4_moe_lite")
+        with AssignByMaskedFill() if is_flash else nullcontext():
+            state = self.model(ids, rotary, states)
         return state, state
 
 

@@ -90,7 +90,7 @@ def test_drafts_are_exact(bench, workload):
         if any(step["in_prompt"]):
             assert not step["uniform_decode"]
             assert not step["replayed"]
-        assert len(step["agreements"]) == 1  # data-parallel ranks agree once a step
+        assert len(step["agreements"]) == (not step["replayed"])  # of data-parallel ranks
 
 
 @on_rows(lambda setup: setup.replays_drafts and setup.dtype == "float32")
@@ -107,10 +107,10 @@ def test_the_graph_gives_what_eager_steps_do(bench):
 
 
 @on_rows(lambda setup: setup.pcp == 1)  # the host refuses PCP with data parallelism
-def test_an_idle_data_parallel_step_agrees_once_and_writes_no_kv(bench):
+def test_an_idle_data_parallel_step_agrees_as_a_busy_one_and_writes_no_kv(bench):
     bench.engine.generate([Request(workloads.prompt(length), 6) for length in (9, 40, 60)])
     before = bench.engine.call("kv_digest")
-    assert bench.engine.call("idle_step") == 1
+    assert bench.engine.call("idle_step") == (not bench.setup.replays_drafts)
     assert bench.engine.call("kv_digest") == before
 
 

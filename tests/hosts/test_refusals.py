@@ -42,6 +42,7 @@ def speculative(**settings):
             "draft_tensor_parallel_size=1 with FlashComm",
         ),
         ({"compilation_config": {"cudagraph_mode": "FULL"}}, "cudagraph_mode=FULL"),
+        ({"compilation_config": {"mode": 0}}, "full graphs with a compilation mode other than"),
         ({"enable_lora": True}, "--enable-lora"),
         ({"enable_prompt_embeds": True}, "--enable-prompt-embeds"),
         ({"enable_sleep_mode": True}, "--enable-sleep-mode"),

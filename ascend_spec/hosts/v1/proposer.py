@@ -148,9 +148,11 @@ class AscendSpecProposer(AscendEagleProposer):
 
         states = batch.RunnerStates.of(runner, plan, drafter.sizes, last_states, aux_states)
         mode = CUDAGraphMode.PIECEWISE if self._piecewise else CUDAGraphMode.NONE
+        if (padded := batch.decode_shape(target_graph)) in drafter.graphs:
+            mode = CUDAGraphMode.FULL
         scope = StepScope(self._ranks, mode, self._piecewise)
         host = Host(scope, StepAttention(self._layers, scope, target_metadata))
         counts = None if self._uses_bounds else batch.valid_counts_cpu(runner, plan)
-        drafts = drafter.draft(plan, states, host, batch.decode_shape(target_graph), counts)
+        drafts = drafter.draft(plan, states, host, padded, counts)
         drafter.stats.host_seconds += time.perf_counter() - start
         return drafts

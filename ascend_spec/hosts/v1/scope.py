@@ -42,7 +42,7 @@ class PiecewiseInputs:
 
 
 class StepScope:
-    """`mode` is how the model runs if it is called: a replay of the draft graph calls nothing."""
+    """`mode` is FULL while the draft graph is captured or replayed."""
 
     def __init__(
         self,
@@ -55,7 +55,8 @@ class StepScope:
         self._piecewise = None if mode == CUDAGraphMode.FULL else piecewise
 
     def agree(self, shape: Shape) -> None:
-        self._shapes = self._ranks.agree(shape)
+        """A full graph needs no exchange: the target's has settled that all ranks run this one."""
+        self._shapes = [] if self._mode == CUDAGraphMode.FULL else self._ranks.agree(shape)
 
     @contextmanager
     def enter(self, position: Position, metadata: object) -> Iterator[ForwardContext]:
