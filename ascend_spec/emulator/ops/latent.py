@@ -50,7 +50,7 @@ def _store(
     is_output_kv: bool = False,
     **_: object,
 ) -> None:
-    live = slots[slots >= 0]
+    live = slots[slots > 0]  # the host warms up with slot 0 in every row. No request owns it
     require(len(live.unique()) == len(live), "a slot is repeated")
     latent = torch.rms_norm(kv[..., :LATENT_SIZE].float(), [LATENT_SIZE], gamma.float(), epsilon)
     rows = _rotate(kv[..., LATENT_SIZE:], cos, sin), latent.to(kv.dtype)
