@@ -1,7 +1,8 @@
 """EAGLE3. It starts from three of the target's layers, and has a vocabulary of its own."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ _VOCABULARY_PADDING = 512  # sizes of one tokenizer differ by less
 
 class Eagle3(Family):
     method = "eagle3"
-    architectures = (  # vLLM builds one Llama-style model for all of these
+    architectures: ClassVar[tuple[str, ...]] = (  # vLLM builds one Llama-style model for all of these
         "LlamaForCausalLMEagle3",
         "Eagle3LlamaForCausalLM",
         "LlamaForCausalLM",
@@ -38,9 +39,23 @@ class Eagle3(Family):
         if unreadable := list(_is_eagle3(pair)):
             yield from unreadable
             return
-        with_weights = (_widths, _vocabulary, _tensors, _d2t, _embedding) if pair.tensors else ()
+        tensors = partial(_tensors, cls)
+        with_weights = (_widths, _vocabulary, tensors, _d2t, _embedding) if pair.tensors else ()
         for rule in (_layer_ids, *with_weights, _keys):
             yield from rule(pair)
+
+    @classmethod
+    def attention_shapes(cls, config: DraftConfig, inputs: int) -> dict[str, tuple[int, ...]]:
+        """Of the weights under `self_attn`, in a layer whose rows have `inputs` values."""
+        width, heads = config.get("hidden_size"), config.get("num_attention_heads")
+        size = config.get("head_dim", width // heads)
+        keys = config.get("num_key_value_heads", heads) * size
+        return {
+            "q_proj": (heads * size, inputs),
+            "k_proj": (keys, inputs),
+            "v_proj": (keys, inputs),
+            "o_proj": (width, heads * size),
+        }
 
     @classmethod
     def complete_config(cls, config: "PretrainedConfig", stored: DraftConfig, context: int) -> None:
@@ -138,7 +153,7 @@ def _layer_ids(pair: Pair) -> Iterator[Finding]:
         )
 
 
-def _tensors(pair: Pair) -> Iterator[Finding]:
+def _tensors(family: type[Eagle3], pair: Pair) -> Iterator[Finding]:
     config, stored = pair.config, pair.tensors
     if config.get("quantization_config"):  # its tensors have names and shapes of their own
         return
@@ -150,7 +165,7 @@ def _tensors(pair: Pair) -> Iterator[Finding]:
             f"num_hidden_layers is {declared}, but the weights have {layers}: match them.",
         )
         return
-    expected = _tensor_shapes(config, pair.target)
+    expected = _tensor_shapes(family, config, pair.target)
     for name in sorted(expected.keys() - stored.keys()):
         if name == "lm_head.weight":
             yield _without_a_head(pair)
@@ -255,12 +270,12 @@ def _embedding(pair: Pair) -> Iterator[Finding]:
             )
 
 
-def _tensor_shapes(config: DraftConfig, target: Target) -> dict[str, tuple[int, ...]]:
+def _tensor_shapes(family: type[Eagle3], config: DraftConfig, target: Target) -> dict[str, tuple[int, ...]]:
     """What vLLM's EAGLE3 model must be given. Embeddings and d2t are optional."""
     width = config.get("hidden_size")
     shapes = {"norm.weight": (width,), "lm_head.weight": (config.draft_vocab_size, width)}
     for index in range(config.get("num_hidden_layers")):
-        layer = _layer_shapes(config, 2 * width if index == 0 else width)
+        layer = _layer_shapes(family, config, 2 * width if index == 0 else width)
         shapes |= {f"layers.{index}.{name}": shape for name, shape in layer.items()}
     if config.takes_layers:
         states, each = (
@@ -275,16 +290,10 @@ def _tensor_shapes(config: DraftConfig, target: Target) -> dict[str, tuple[int, 
     return shapes
 
 
-def _layer_shapes(config: DraftConfig, inputs: int) -> dict[str, tuple[int, ...]]:
+def _layer_shapes(family: type[Eagle3], config: DraftConfig, inputs: int) -> dict[str, tuple[int, ...]]:
     width, inner = config.get("hidden_size"), config.get("intermediate_size")
-    heads = config.get("num_attention_heads")
-    size = config.get("head_dim", width // heads)
-    keys = config.get("num_key_value_heads", heads) * size
-    matrices = {
-        "self_attn.q_proj": (heads * size, inputs),
-        "self_attn.k_proj": (keys, inputs),
-        "self_attn.v_proj": (keys, inputs),
-        "self_attn.o_proj": (width, heads * size),
+    attention = family.attention_shapes(config, inputs)
+    matrices = {f"self_attn.{name}": shape for name, shape in attention.items()} | {
         "mlp.gate_proj": (inner, width),
         "mlp.up_proj": (inner, width),
         "mlp.down_proj": (width, inner),

@@ -5,12 +5,24 @@ from tests.harness.engine import Setup
 
 DEEPSEEK = {"method": "mtp", "family": "deepseek_v3"}
 NO_EXPERTS = DEEPSEEK | {"variant": "dense"}
+GQA_DRAFT = {"family": "deepseek_v3", "variant": "dense", "kv_heads": 1}  # EAGLE3, as for Kimi-K2
+MLA_DRAFT = {"family": "latent_draft"}
+DCP = {"tp": 2, "dcp": 2}
 
 ROWS = {
-    Setup(**NO_EXPERTS): f"{BASICS} full_batches shared_prefix idle",
+    Setup(**NO_EXPERTS): f"{BASICS} full_batches idle",
     Setup(**NO_EXPERTS, **EAGER, **SYNC): NOTHING,
     Setup(**NO_EXPERTS, k=2, window=40, wait_for_lengths=True, audit=True): NOTHING,
     Setup(**NO_EXPERTS, **DEFAULT_MODE, dtype="float16"): NOTHING,
-    Setup(**DEEPSEEK, pcp=2): NOTHING,
-    Setup(**DEEPSEEK, tp=2, dcp=2, **SYNC, **BY_BLOCK): NOTHING,
+    Setup(**NO_EXPERTS, k=2, mode="PIECEWISE", dtype="bfloat16"): NOTHING,
+    Setup(**DEEPSEEK, tp=2): NOTHING,
+    Setup(**DEEPSEEK, pcp=2): "steady costs",
+    Setup(**NO_EXPERTS, pcp=2, **BY_BLOCK, **EAGER, **SYNC, window=60): NOTHING,
+    Setup(**DEEPSEEK, **DCP, **SYNC): NOTHING,
+    Setup(**NO_EXPERTS, pcp=2, **DCP, **BY_BLOCK): NOTHING,
+    Setup(**GQA_DRAFT): NOTHING,
+    Setup(**GQA_DRAFT, pcp=2): NOTHING,
+    Setup(**GQA_DRAFT, **DCP): NOTHING,
+    Setup(**MLA_DRAFT, **EAGER): "steady",
+    Setup(**MLA_DRAFT, variant="yarn"): NOTHING,
 }

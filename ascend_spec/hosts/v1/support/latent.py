@@ -4,17 +4,45 @@ from collections.abc import Iterator
 
 from vllm.config import VllmConfig
 
+from ascend_spec.checkpoint.formats import DraftConfig
 from ascend_spec.hosts.v1.support import Rule
 
 
 def rules(config: VllmConfig) -> Iterator[Rule]:
+    if config.speculative_config.method == "eagle3":
+        yield from _rules_of_eagle3(config)
     if not config.model_config.use_mla:
         return
     yield (  # the backend would not attend to a cached prefix, and mistakes a short prompt's rows
         not config.scheduler_config.enable_chunked_prefill,
         "an MLA target without chunked prefill: enable chunked prefill",
     )
+    parallel = config.parallel_config
+    heads = config.model_config.get_num_attention_heads(parallel)
+    heads *= parallel.decode_context_parallel_size
+    yield (  # only the unsharded backend pads them
+        parallel.prefill_context_parallel_size * parallel.decode_context_parallel_size > 1
+        and heads.bit_count() > 1,
+        f"context parallelism with {heads} MLA heads on a rank: attention needs a power of two",
+    )
+    transfer = config.kv_transfer_config
+    yield (  # elsewhere the host keeps such a checkpoint's cache in the model's type
+        getattr(config.quant_config, "enable_fa_quant", False)
+        and transfer is not None
+        and not transfer.is_kv_producer,
+        "a decode node with an 8-bit MLA cache (fa_quant_type): use a checkpoint without one",
+    )
+
+
+def _rules_of_eagle3(config: VllmConfig) -> Iterator[Rule]:
+    target = config.model_config
+    draft = DraftConfig(config.speculative_config.draft_model_config.hf_config.to_dict())
+    if not target.use_mla:
+        yield draft.get("kv_lora_rank"), "a draft with MLA for a target without it"
+        return
+    depth = target.hf_text_config.num_hidden_layers
     yield (
-        getattr(config.quant_config, "enable_fa_quant", False),
-        "a checkpoint whose MLA cache is quantised (fa_quant_type): use one with a float cache",
+        {0, depth} & set(draft.layer_ids(depth)),
+        f"a draft that reads the target's layers {draft.layer_ids(depth)}: vLLM's MLA models hand "
+        f"over only the inputs of layers 1 to {depth - 1}",
     )

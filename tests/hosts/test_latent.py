@@ -1,0 +1,125 @@
+"""MLA: the host's faults, what the stock drafter does, and what is refused."""
+
+from dataclasses import replace
+
+import pytest
+
+from ascend_spec import families
+from ascend_spec.checkpoint.files import read_config, read_tensors
+from ascend_spec.checkpoint.formats import DraftConfig
+from ascend_spec.checkpoint.rules import Pair
+from ascend_spec.checkpoint.target import Target
+from tests.contract.rows.dense import EAGER, SYNC
+from tests.contract.rows.latent import MLA_DRAFT, NO_EXPERTS
+from tests.harness import workloads
+from tests.harness.compare import assert_exact, assert_output_is_the_targets
+from tests.harness.engine import Request, Setup, run_in_child
+from tests.hosts.test_host_fixes import WRONG_TEXT
+from tests.hosts.test_refusals import create_config
+
+pytestmark = pytest.mark.emulated
+slow = pytest.mark.slow
+
+SHARDED = Setup(**NO_EXPERTS, **EAGER, **SYNC, pcp=2)
+
+
+def two_chunks(setup):
+    return [Request(workloads.prompt(21), 2, longest_chunk=16)]
+
+
+def four_rows_beside_two(setup):
+    """The length limit trims the second's drafts. Six rows would reshape to two requests of three."""
+    last = Request(workloads.prompt(setup.max_len - 3), 3, arrives_at=1)
+    return [Request(workloads.prompt(5), 40), last]
+
+
+@pytest.mark.parametrize(
+    ("setup", "workload", "symptom"),
+    [
+        (
+            Setup(**NO_EXPERTS, **EAGER, dtype="float16", without_fix="prompt_type"),
+            two_chunks,
+            "npu_paged_cache_load: unsupported dtypes",
+        ),
+        (Setup(**MLA_DRAFT, **EAGER, without_fix="target_angles"), workloads.steady, WRONG_TEXT),
+        pytest.param(
+            replace(SHARDED, without_fix="ragged_decode"),
+            four_rows_beside_two,
+            "a query length exceeds S",
+            marks=slow,
+        ),
+    ],
+    ids=["prompt_type", "target_angles", "ragged_decode"],
+)
+def test_the_host_fails_without(open_bench, setup, workload, symptom):
+    with open_bench(setup) as bench, pytest.raises((AssertionError, RuntimeError), match=symptom):
+        bench.run_exactly(workload(setup))
+
+
+@slow
+def test_a_ragged_batch_whose_rows_divide_evenly(open_bench):
+    with open_bench(SHARDED) as bench:
+        run = bench.run_exactly(four_rows_beside_two(SHARDED))
+    assert [4, 2] in [step["scheduled"] for step in run.steps]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [EAGER, pytest.param({}, marks=slow), pytest.param({"pcp": 2, **SYNC}, marks=slow)],
+    ids=["eager", "graph", "pcp"],
+)
+def test_the_stock_drafter_drafts_wrongly_and_with_many_ops(open_bench, change):
+    """In bfloat16, where the host needs no fix. A draft counts as wrong only beyond a near-tie."""
+    setup = Setup(**NO_EXPERTS, **change, dtype="bfloat16", plugin=False)
+    with open_bench(setup) as bench:
+        run = bench.engine.generate(workloads.steady(setup), count_ops=True)
+    assert_output_is_the_targets(run, bench.reference, setup.dtype)
+    with pytest.raises(AssertionError, match="draft.* is not the reference's"):
+        assert_exact(run, bench.reference, setup)
+    ops = {len(step["cost"].ops) for step in run.steps if all(step["offered"])}
+    print("eager ops in a decode step:", sorted(ops))
+    assert min(ops) > 50
+
+
+@pytest.mark.parametrize(
+    ("setup", "change", "message"),
+    [
+        (
+            Setup(**NO_EXPERTS),
+            {"enable_chunked_prefill": False, "max_num_batched_tokens": 512},
+            "an MLA target without chunked prefill",
+        ),
+        (SHARDED, {"hf_overrides": {"num_attention_heads": 20}}, "with 20 MLA heads on a rank"),
+        (Setup(**MLA_DRAFT), {"hf_overrides": {"num_hidden_layers": 2}}, "inputs of layers 1 to 1"),
+    ],
+    ids=["chunks", "heads", "layers"],
+)
+def test_refusal(tiny_pair, setup, change, message):
+    with pytest.raises(RuntimeError, match=f"(?s)UnsupportedSetup: .*{message}"):
+        run_in_child(create_config, setup.arguments(*tiny_pair(setup)) | change)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({}, None),
+        ({"model_type": "deepseek_v3"}, "for an MTP layer"),
+        ({"q_lora_rank": None}, "Set q_lora_rank"),
+        ({"kv_lora_rank": 256}, "take only 512"),
+        ({"v_head_dim": 64}, "kv_b_proj.weight is"),
+        ({"rope_parameters": {"rope_type": "linear", "factor": 4}}, "as YaRN"),
+        ({"norm_before_fc": True}, "ignores norm_before_fc"),
+    ],
+)
+def test_the_rules_of_a_draft_with_mla(tiny_pair, change, message):
+    target, draft = tiny_pair(Setup(**MLA_DRAFT))
+    config = DraftConfig(read_config(draft) | change)
+    found = families.findings("eagle3", Pair(Target.read(target, None), config, read_tensors(draft)))
+    fatal = " ".join(finding.message for finding in found if finding.level == "fatal")
+    assert message in fatal if message else not fatal
+
+
+def test_a_draft_with_mla_is_refused_for_a_target_without_it(tiny_pair):
+    (target, _), (_, draft) = tiny_pair(Setup()), tiny_pair(Setup(**MLA_DRAFT))
+    with pytest.raises(RuntimeError, match="a draft with MLA for a target without it"):
+        run_in_child(create_config, Setup().arguments(target, draft))
