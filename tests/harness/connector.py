@@ -1,7 +1,9 @@
-"""A KV connector over files, in place of Mooncake, which needs hardware.
+"""A KV connector over files, which keeps the rules of the host's two Mooncake connectors.
 
-It carries every layer that the runner registers, and so the draft's too. A request chooses how it
-is loaded, with `kv_transfer_params={"load": ...}`.
+Like them, it carries the prompt's blocks of every layer that the runner registers, the draft's too.
+Like the layerwise one, it needs each layer to offer its KV in every step of a prefill node. A request
+chooses how it is loaded, with `kv_transfer_params={"load": ...}`: "async" is Mooncake's way, and the
+others are those of KV pools.
 """
 
 import hashlib
@@ -29,6 +31,7 @@ class Transfer:
 @dataclass
 class Transfers(KVConnectorMetadata):
     transfers: list = field(default_factory=list)
+    runs_model: bool = False
 
 
 def _key(request):
@@ -65,19 +68,23 @@ class FileConnector(KVConnectorBase_V1):
 
     def request_finished(self, request, block_ids):
         if self.produces:  # the blocks stay until the worker has saved them
-            self.pending.transfers.append(Transfer(request.request_id, _key(request), block_ids))
+            ids = block_ids[: -(-request.num_prompt_tokens // self.span)]  # less the drafts' own
+            self.pending.transfers.append(Transfer(request.request_id, _key(request), ids))
         return self.produces, None
 
     def build_connector_meta(self, scheduler_output):
         built, self.pending = self.pending, Transfers()
+        built.runs_model = scheduler_output.total_num_scheduled_tokens > 0
         return built
 
     # In each worker.
 
     def register_kv_caches(self, kv_caches):
+        self.layers, self.offered = len(kv_caches), []
         self.caches = tree_leaves(dict(sorted(kv_caches.items())))
 
     def start_load_kv(self, forward_context, **unused):
+        self.offered.clear()
         for transfer in self._get_connector_metadata().transfers:
             path = self.folder / f"{transfer.key}.{get_world_group().rank}"
             (self._save if self.produces else self._load)(transfer, path)
@@ -100,7 +107,9 @@ class FileConnector(KVConnectorBase_V1):
         """Whole requests are moved, before the forward pass."""
 
     def save_kv_layer(self, layer_name, kv_layer, attn_metadata, **unused):
-        """Likewise."""
+        self.offered.append(layer_name or len(self.offered))  # some layers give no name
 
     def wait_for_save(self):
-        """Likewise."""
+        """The layerwise connector takes one call a layer, and ignores later draft positions'."""
+        if self.produces and self._get_connector_metadata().runs_model:
+            assert len(set(self.offered[: self.layers])) == self.layers, f"only {self.offered}"

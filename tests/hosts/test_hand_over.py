@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.contract.rows.latent import DCP, NO_EXPERTS
 from tests.harness import hand_over, lossless, workloads
 from tests.harness.engine import Request, Setup, grouped
 from tests.harness.hand_over import assert_no_phantom_drafts, first_rows, handed_over
@@ -14,6 +15,7 @@ DECODE_NODES = [
         Setup(role="consumer", pcp=2, interleave=128, asynchronous=False),
         in_ci="replays_the_graph[-async whole_blocks tails_beside grammars[-grammars",
     ),
+    grouped(Setup(**NO_EXPERTS, **DCP, role="consumer", interleave=128), in_ci=""),
 ]
 
 
@@ -82,4 +84,6 @@ def test_prompts_computed_on_the_decode_node(bench, workload):
 
 @pytest.mark.parametrize("case", lossless.GRAMMAR_CASES)
 def test_grammars(bench, plain, case):
+    if bench.setup.family != "llama":
+        pytest.skip("the engine without speculation has the Llama target")
     case(bench, plain(bench.setup))
