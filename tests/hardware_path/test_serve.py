@@ -53,7 +53,7 @@ def witnessed(server):
     return reply.raise_for_status().json()["results"]
 
 
-def assert_streams_as_the_reference(server, reference, prompts, mode, ranks):
+def assert_drafts_as_the_reference(server, reference, prompts):
     with ThreadPoolExecutor(len(prompts)) as pool:
         chats = list(pool.map(lambda prompt: stream_chat(server, prompt), prompts))
     counts = [count for chat in chats for count in reference_accepted_counts(reference, *chat)]
@@ -62,9 +62,14 @@ def assert_streams_as_the_reference(server, reference, prompts, mode, ranks):
     assert acceptance.accepted == [sum(c > i for c in counts) for i in range(POSITIONS)]
     assert 0 < sum(counts) < POSITIONS * len(counts)
     assert server.draft_steps("graph") > server.draft_steps("eager")
+    print(acceptance)
+    return chats
 
+
+def assert_streams_as_the_reference(server, reference, prompts, mode, ranks):
+    chats = assert_drafts_as_the_reference(server, reference, prompts)
     workers = witnessed(server)
-    print(acceptance, workers)
+    print(workers)
     assert len(workers) == ranks
     for worker in workers:
         assert worker["triton"]["_triton_rope"] > 0

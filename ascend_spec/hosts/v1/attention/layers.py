@@ -17,6 +17,7 @@ from ascend_spec.hosts.v1.attention.context_parallel import ShardedAttention, Sh
 from ascend_spec.hosts.v1.attention.gqa import PagedAttention
 from ascend_spec.hosts.v1.attention.graph_tasks import GraphTasks
 from ascend_spec.hosts.v1.attention.mla import LatentAttention, ShardedLatentAttention
+from ascend_spec.hosts.v1.attention.sparse import SparseAttention
 from ascend_spec.hosts.v1.host_types import AttentionMetadata
 from ascend_spec.hosts.v1.scope import StepScope
 
@@ -51,6 +52,8 @@ def _kind(
     runner, drafter = proposer.runner, proposer.core
     builder = proposer.draft_attn_groups[0].get_metadata_builder()
     backends, masks = [layer.impl for layer in layers], None
+    if getattr(layers[0], "use_sparse", False):
+        return SparseAttention(builder, backends)
     if runner.use_cp:
         masks = ShardMasks(runner, drafter.sizes, drafter.target.block_table, uses_bounds)
     if not isinstance(layers[0], MLAAttention):
@@ -77,6 +80,9 @@ class StepAttention:
 
     @contextmanager
     def recording(self, positions: Sequence[Position]) -> Iterator[TaskUpdate]:
+        if isinstance(self.layers.kind, SparseAttention):
+            yield lambda positions, stream: None  # it has no task to update
+            return
         with self.scope.enter(positions[0], None) as context:
             tasks = GraphTasks(
                 positions, self.metadata, context, self.layers.backend, self.layers.config

@@ -1,13 +1,61 @@
 """Sparse attention, which DeepSeek-V3.2 and GLM-5 have."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from vllm.config import VllmConfig
 
+from ascend_spec.config import Options
 from ascend_spec.hosts.v1.support import Rule
+
+if TYPE_CHECKING:
+    from transformers import PretrainedConfig
+
+KEYS_THAT_THE_HOST_PICKS = 2048
 
 
 def rules(config: VllmConfig) -> Iterator[Rule]:
-    yield hasattr(config.model_config.hf_text_config, "index_topk"), "sparse attention"
-    for option in ("enable_sparse_sfa_c8", "enable_sparse_li_c8"):
-        yield config.additional_config.get(option), f"{option}: leave it out"
+    model, settings = config.model_config.hf_text_config, config.additional_config
+    is_sparse = hasattr(model, "index_topk")
+    for option in ("enable_sparse_sfa_c8", "enable_sparse_li_c8", "enable_dsa_cp"):
+        yield (
+            settings.get(option) and not is_sparse,
+            f"{option} for a target without sparse attention, where it has no effect: leave it out",
+        )
+    if not is_sparse:
+        return
+    yield (
+        model.index_topk != KEYS_THAT_THE_HOST_PICKS,
+        f"index_topk={model.index_topk}: vllm-ascend always picks {KEYS_THAT_THE_HOST_PICKS} keys",
+    )
+    yield (
+        config.parallel_config.prefill_context_parallel_size > 1,
+        "prefill context parallelism with sparse attention: use enable_dsa_cp, or DCP alone",
+    )
+    yield (  # the matrix that it multiplies the keys by has that type
+        settings.get("enable_sparse_li_c8") and str(config.model_config.dtype) != "torch.bfloat16",
+        "enable_sparse_li_c8 in another type than bfloat16: pass --dtype bfloat16",
+    )
+    if config.speculative_config.method == "mtp":
+        yield from _rules_of_the_mtp_layer(model, Options.parse(settings))
+
+
+def _rules_of_the_mtp_layer(model: "PretrainedConfig", options: Options) -> Iterator[Rule]:
+    yield options.draft_window, "draft_window for a draft that picks its own keys: leave it out"
+    yield (
+        getattr(model, "index_share_for_mtp_iteration", False),
+        "index_share_for_mtp_iteration, since each draft position picks its own keys: pass "
+        """--hf-overrides '{"index_share_for_mtp_iteration": false}'""",
+    )
+    yield (
+        _reuses_keys(model, layer=model.num_hidden_layers),
+        "an MTP layer that reuses the keys which the target picked for other rows: set "
+        'index_topk_pattern, with an "F" for that layer',
+    )
+
+
+def _reuses_keys(model: "PretrainedConfig", layer: int) -> bool:
+    if (pattern := getattr(model, "index_topk_pattern", None)) is not None:
+        return "S" in pattern[layer : layer + 1]
+    since_first = max(layer + 1 - getattr(model, "index_skip_topk_offset", 2), 0)
+    return since_first % getattr(model, "index_topk_freq", 1) > 0

@@ -1,0 +1,37 @@
+"""DeepSeek-V3.2 with its MTP layer, and as the variant "glm" GLM-5."""
+
+import torch
+
+from ascend_spec.reference.tiny_models import WIDTH, _random
+from tests.models.deepseek_v3 import LATENT, ROUTING_AS_PUBLISHED, yarn
+from tests.models.experts import DEPTH, GROUPED_ROUTING, build_pair, change_weights
+
+# With fewer heads, many keys would tie at a score of 0.
+INDEX_HEADS, INDEX_SIZE = 16, 128
+INDEXER = {"index_topk": 2048, "index_n_heads": INDEX_HEADS, "index_head_dim": INDEX_SIZE}
+V32 = {"model_type": "deepseek_v32", "architectures": ["DeepseekV32ForCausalLM"]}
+GLM = {"model_type": "glm_moe_dsa", "architectures": ["GlmMoeDsaForCausalLM"]}
+
+
+def build(folder, setup):
+    if setup.variant == "glm":
+        own, names = {"qk_nope_head_dim": 192, "v_head_dim": 256}, GLM
+        names = names | {"indexer_rope_interleave": True}
+    else:
+        own, names = {"rope_parameters": yarn(setup.max_len)}, V32
+    written = ROUTING_AS_PUBLISHED | INDEXER | names
+    target, draft = build_pair(folder, setup, "deepseek_v3", GROUPED_ROUTING | LATENT | own, written)
+    change_weights(target, _add_indexers)
+    return target, draft
+
+
+def _add_indexers(weights):
+    for layer in range(DEPTH + 1):
+        own = {
+            "wq_b.weight": _random(INDEX_HEADS * INDEX_SIZE, LATENT["q_lora_rank"]),
+            "wk.weight": _random(INDEX_SIZE, WIDTH),
+            "weights_proj.weight": _random(INDEX_HEADS, WIDTH),
+            "k_norm.weight": 1 + 0.1 * torch.randn(INDEX_SIZE),
+            "k_norm.bias": 0.1 * torch.randn(INDEX_SIZE),
+        }
+        weights.update({f"model.layers.{layer}.self_attn.indexer.{k}": w for k, w in own.items()})
