@@ -25,7 +25,9 @@ _VOCABULARY_PADDING = 512  # sizes of one tokenizer differ by less
 
 class Eagle3(Family):
     method = "eagle3"
-    architectures: ClassVar[tuple[str, ...]] = (  # vLLM builds one Llama-style model for all of these
+    architectures: ClassVar[
+        tuple[str, ...]
+    ] = (  # vLLM builds one Llama-style model for all of these
         "LlamaForCausalLMEagle3",
         "Eagle3LlamaForCausalLM",
         "LlamaForCausalLM",
@@ -270,7 +272,9 @@ def _embedding(pair: Pair) -> Iterator[Finding]:
             )
 
 
-def _tensor_shapes(family: type[Eagle3], config: DraftConfig, target: Target) -> dict[str, tuple[int, ...]]:
+def _tensor_shapes(
+    family: type[Eagle3], config: DraftConfig, target: Target
+) -> dict[str, tuple[int, ...]]:
     """What vLLM's EAGLE3 model must be given. Embeddings and d2t are optional."""
     width = config.get("hidden_size")
     shapes = {"norm.weight": (width,), "lm_head.weight": (config.draft_vocab_size, width)}
@@ -290,7 +294,9 @@ def _tensor_shapes(family: type[Eagle3], config: DraftConfig, target: Target) ->
     return shapes
 
 
-def _layer_shapes(family: type[Eagle3], config: DraftConfig, inputs: int) -> dict[str, tuple[int, ...]]:
+def _layer_shapes(
+    family: type[Eagle3], config: DraftConfig, inputs: int
+) -> dict[str, tuple[int, ...]]:
     width, inner = config.get("hidden_size"), config.get("intermediate_size")
     attention = family.attention_shapes(config, inputs)
     matrices = {f"self_attn.{name}": shape for name, shape in attention.items()} | {

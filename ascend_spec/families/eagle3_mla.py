@@ -67,6 +67,8 @@ def _faults(config: DraftConfig) -> Iterator[str]:
         yield f"vLLM would read {kind} rotary scaling as YaRN: use a draft with YaRN or with none."
     options = config.values | config.eagle_config
     ignored = [key for key in ("norm_before_fc", "attention_bias", "mlp_bias") if options.get(key)]
-    ignored += [key for key in ("use_aux_hidden_state", "rope_interleave") if options.get(key) is False]
+    ignored += [
+        key for key in ("use_aux_hidden_state", "rope_interleave") if options.get(key) is False
+    ]
     for key in ignored:
         yield f"vLLM ignores {key}={options[key]} in a draft with MLA: use a draft without it."

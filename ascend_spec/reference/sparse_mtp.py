@@ -1,4 +1,4 @@
-"""DeepSeek-V3.2 and GLM-5. Each is DeepSeek-V3 with a mask, which an indexer makes in each layer."""
+"""DeepSeek-V3.2 and GLM-5. Each is DeepSeek-V3, with a mask from an indexer in each layer."""
 
 import json
 from functools import partial
@@ -6,11 +6,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import layer_norm, linear
+from transformers.models.deepseek_v3.modeling_deepseek_v3 import DeepseekV3Attention
 
 from ascend_spec.checkpoint.files import read_config, read_tensors
+from ascend_spec.checkpoint.quantised import read_description
 from ascend_spec.reference.deepseek_mtp import DenseDeepseekMtp
+from ascend_spec.reference.quantised import QuantisedCheckpoint
 
 _AS_V3 = {"model_type": "deepseek_v3", "architectures": ["DeepseekV3ForCausalLM"]}
 
@@ -28,15 +31,14 @@ class DenseSparseMtp(DenseDeepseekMtp):
             super().__init__(renamed, renamed)
         self.kept_keys = config["index_topk"]
         self.turns_pairs = config.get("indexer_rope_interleave", False)
-        stored = read_tensors(Path(draft))
+        stored = _indexer_weights(Path(draft))
         for index, layer in enumerate([*self.target.model.layers, *self.body.layers]):
             prefix = f"model.layers.{index}.self_attn.indexer."
-            names = [name for name in stored if name.startswith(prefix)]
-            own = {name.removeprefix(prefix): stored[name].read().float() for name in names}
+            own = {name.removeprefix(prefix): w for name, w in stored.items() if prefix in name}
             layer.self_attn.register_forward_pre_hook(partial(self._mask, own), with_kwargs=True)
 
     def _mask(
-        self, weights: dict[str, Tensor], attention: nn.Module, args: tuple, kwargs: dict
+        self, weights: dict[str, Tensor], attention: DeepseekV3Attention, args: tuple, kwargs: dict
     ) -> tuple[tuple, dict]:
         """Only rows with more keys than are kept have a choice."""
         rows, kept = kwargs["hidden_states"][0], self.kept_keys
@@ -62,6 +64,16 @@ class DenseSparseMtp(DenseDeepseekMtp):
         parts = (first[..., 0::2], first[..., 1::2]) if self.turns_pairs else first.chunk(2, -1)
         turned = torch.complex(*parts) * angles
         return torch.cat([turned.real, turned.imag, heads[..., count:]], dim=-1)
+
+
+def _indexer_weights(folder: Path) -> dict[str, Tensor]:
+    if read_description(folder):
+        weights = QuantisedCheckpoint(folder).float_weights()
+    else:
+        weights = {
+            name: w.read() for name, w in read_tensors(folder).items() if ".indexer." in name
+        }
+    return {name: weight.float() for name, weight in weights.items() if ".indexer." in name}
 
 
 REFERENCE = DenseSparseMtp

@@ -1,4 +1,4 @@
-"""The ops of sparse attention give the documented results, and refuse what their contracts forbid."""
+"""Sparse attention's ops give documented results, and refuse what their contracts forbid."""
 
 import pytest
 import torch

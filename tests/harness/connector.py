@@ -1,9 +1,10 @@
 """A KV connector over files, which keeps the rules of the host's two Mooncake connectors.
 
 Like them, it carries the prompt's blocks of every layer that the runner registers, the draft's too.
-Like the layerwise one, it needs each layer to offer its KV in every step of a prefill node. A request
-chooses how it is loaded, with `kv_transfer_params={"load": ...}`: "async" is Mooncake's way, and the
-others are those of KV pools.
+Like the layerwise one, it needs each layer to offer its KV in every step of a prefill node.
+
+A request chooses how it is loaded, with `kv_transfer_params={"load": ...}`. "async" is Mooncake's
+way, and the others are those of KV pools.
 """
 
 import hashlib

@@ -28,7 +28,7 @@ def two_chunks(setup):
 
 
 def four_rows_beside_two(setup):
-    """The length limit trims the second's drafts. Six rows would reshape to two requests of three."""
+    """The length limit trims the second's drafts. Six rows would reshape to two of three."""
     last = Request(workloads.prompt(setup.max_len - 3), 3, arrives_at=1)
     return [Request(workloads.prompt(5), 40), last]
 
@@ -74,7 +74,7 @@ def test_the_stock_drafter_drafts_wrongly_and_with_many_ops(open_bench, change):
     with open_bench(setup) as bench:
         run = bench.engine.generate(workloads.steady(setup), count_ops=True)
     assert_output_is_the_targets(run, bench.reference, setup.dtype)
-    with pytest.raises(AssertionError, match="draft.* is not the reference's"):
+    with pytest.raises(AssertionError, match=r"draft.* is not the reference's"):
         assert_exact(run, bench.reference, setup)
     ops = {len(step["cost"].ops) for step in run.steps if all(step["offered"])}
     print("eager ops in a decode step:", sorted(ops))
@@ -114,7 +114,9 @@ def test_refusal(tiny_pair, setup, change, message):
 def test_the_rules_of_a_draft_with_mla(tiny_pair, change, message):
     target, draft = tiny_pair(Setup(**MLA_DRAFT))
     config = DraftConfig(read_config(draft) | change)
-    found = families.findings("eagle3", Pair(Target.read(target, None), config, read_tensors(draft)))
+    found = families.findings(
+        "eagle3", Pair(Target.read(target, None), config, read_tensors(draft))
+    )
     fatal = " ".join(finding.message for finding in found if finding.level == "fatal")
     assert message in fatal if message else not fatal
 

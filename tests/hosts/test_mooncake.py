@@ -128,7 +128,10 @@ def proxy_to(prefill):
 def test_a_prefill_node_pushes_each_layer(open_bench):
     """The draft's layer is the last, and ends the transfer. A replayed graph would not send it."""
     with (
-        nodes(open_bench, "MooncakeLayerwiseConnector", mode="FULL_AND_PIECEWISE") as (prefill, own),
+        nodes(open_bench, "MooncakeLayerwiseConnector", mode="FULL_AND_PIECEWISE") as (
+            prefill,
+            own,
+        ),
         proxy_to(prefill) as url,
     ):
         assert_takes_over(own, [{"do_remote_prefill": True, "metaserver": url} for _ in PROMPTS])

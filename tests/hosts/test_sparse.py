@@ -51,12 +51,12 @@ def test_keys_are_dropped_as_the_reference_drops_them(open_bench, monkeypatch, s
     assert all(step["replayed"] == setup.replays_drafts for step in shared)
     if setup.dtype == "float32":
         monkeypatch.setattr(bench.reference, "kept_keys", setup.max_len)
-        with pytest.raises(AssertionError, match="logits differ|not the reference's"):
+        with pytest.raises(AssertionError, match=r"logits differ|not the reference's"):
             assert_exact(run, bench.reference, setup)
 
 
 def test_the_reference_picks_the_keys_that_transformers_does(tiny_pair, tmp_path):
-    """transformers' GLM-5 rotates halves where the checkpoint has pairs, so its rows are reordered."""
+    """transformers' GLM-5 rotates halves where the checkpoint has pairs, so it gets new rows."""
     setup, folder = Sparse(**GLM), tmp_path / "model"
     shutil.copytree(tiny_pair(setup)[0], folder)
     change_config(folder, index_topk=8, mlp_layer_types=["dense", "sparse", "sparse"])
@@ -64,7 +64,10 @@ def test_the_reference_picks_the_keys_that_transformers_does(tiny_pair, tmp_path
     theirs.requires_grad_(False)
     for attention in (layer.self_attn for layer in theirs.model.layers):
         indexer = attention.indexer
-        last = [attention.q_b_proj.weight.view(4, 256, -1), attention.kv_a_proj_with_mqa.weight[None]]
+        last = [
+            attention.q_b_proj.weight.view(4, 256, -1),
+            attention.kv_a_proj_with_mqa.weight[None],
+        ]
         first = [indexer.wq_b.weight.view(16, 128, -1), indexer.wk.weight[None]]
         first += [indexer.k_norm.weight[None], indexer.k_norm.bias[None]]
         for rotary in [heads[:, -64:] for heads in last] + [heads[:, :64] for heads in first]:

@@ -20,7 +20,9 @@ def build(folder, setup):
     else:
         own, names = {"rope_parameters": yarn(setup.max_len)}, V32
     written = ROUTING_AS_PUBLISHED | INDEXER | names
-    target, draft = build_pair(folder, setup, "deepseek_v3", GROUPED_ROUTING | LATENT | own, written)
+    target, draft = build_pair(
+        folder, setup, "deepseek_v3", GROUPED_ROUTING | LATENT | own, written
+    )
     change_weights(target, _add_indexers)
     return target, draft
 

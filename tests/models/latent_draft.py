@@ -16,7 +16,9 @@ LATENT, ROTARY = 512, 64
 
 def build(folder, setup):
     target, draft = deepseek_v3.build(folder, replace(setup, variant="dense"))
-    rotary = deepseek_v3.yarn(setup.max_len) if setup.variant == "yarn" else {"rope_type": "default"}
+    rotary = (
+        deepseek_v3.yarn(setup.max_len) if setup.variant == "yarn" else {"rope_type": "default"}
+    )
     change_weights(draft, _give_latent_attention)
     change_config(
         draft,
@@ -36,7 +38,12 @@ def _give_latent_attention(weights):
     query_down, query_up = down[WIDTH : 2 * WIDTH].clone(), _random(HEADS * (HEAD + ROTARY), HEAD)
     query_up[:HEAD], up[:HEAD] = torch.eye(HEAD), torch.eye(LATENT)[WIDTH : 2 * WIDTH]
     up[HEAD : 2 * HEAD] += torch.eye(HEAD, LATENT)
-    own = {"q_a_proj": query_down, "q_b_proj": query_up, "kv_a_proj_with_mqa": down, "kv_b_proj": up}
+    own = {
+        "q_a_proj": query_down,
+        "q_b_proj": query_up,
+        "kv_a_proj_with_mqa": down,
+        "kv_b_proj": up,
+    }
     own["q_a_layernorm"], own["kv_a_layernorm"] = (1 + 0.1 * torch.randn(n) for n in (HEAD, LATENT))
     for name in "qkv":
         del weights[f"midlayer.self_attn.{name}_proj.weight"]

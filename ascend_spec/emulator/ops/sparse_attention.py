@@ -22,7 +22,7 @@ from ascend_spec.emulator.ops.registry import (
 )
 
 INDEX_SIZE = TILE = 128
-# A packed int8 row holds the latent, the rotary part in half precision, and each tile's float32 scale.
+# The bytes of an int8 row: the latent, the rotary part in 16 bits, and each tile's float32 scale.
 _PACKED_PARTS = (LATENT_SIZE, 2 * ROTARY_SIZE, 4 * LATENT_SIZE // TILE)
 
 
@@ -86,7 +86,9 @@ class _Indexer(_Paged):
         scales = (self.query_dequant_scale, self.key_dequant_scale)
         require(self.query.dtype == self.key.dtype == torch.int8, "query and key must be int8")
         require({x.dtype for x in (self.weights, *scales)} == {torch.float16}, "scales are float16")
-        require([x.shape for x in scales] == [(rows, heads), self.key.shape[:3]], "one scale a head")
+        require(
+            [x.shape for x in scales] == [(rows, heads), self.key.shape[:3]], "one scale a head"
+        )
         require(self.query_quant_mode == self.key_quant_mode == 0, "the quant modes must be 0")
 
     def _results(self, indices: Tensor) -> Tensor | tuple[Tensor, Tensor]:
@@ -252,9 +254,9 @@ _INDEXING = (
     f"{_PAGING}, Tensor? actual_seq_lengths_key=None, str layout_key='BSND', int sparse_count=2048"
 )
 _ATTENDING = (
-    f"Tensor query, Tensor key, Tensor value, Tensor sparse_indices, float scale_value, *, {_PAGING},"
-    " Tensor? actual_seq_lengths_kv=None, int sparse_block_size=1, str layout_kv='BSND',"
-    " int attention_mode=2, bool return_softmax_lse=False"
+    "Tensor query, Tensor key, Tensor value, Tensor sparse_indices, float scale_value, *,"
+    f" {_PAGING}, Tensor? actual_seq_lengths_kv=None, int sparse_block_size=1,"
+    " str layout_kv='BSND', int attention_mode=2, bool return_softmax_lse=False"
 )
 
 for _namespace in ("npu", "_C_ascend"):

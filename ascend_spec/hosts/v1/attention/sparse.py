@@ -30,7 +30,9 @@ class SparseRows:
 class SparseAttention:
     """The host's builder only does device work, so it runs for each position, inside the graph."""
 
-    def __init__(self, builder: AscendSFAMetadataBuilder, backends: Sequence[AscendSFAImpl]) -> None:
+    def __init__(
+        self, builder: AscendSFAMetadataBuilder, backends: Sequence[AscendSFAImpl]
+    ) -> None:
         self._builder = builder
         for backend in backends:
             around(backend, "forward", self._attend)
@@ -57,7 +59,7 @@ class SparseAttention:
         return stock(name, states, cache, metadata, *rest)
 
     def _batch(self, rows: SparseRows) -> AscendCommonAttentionMetadata:
-        """The backend runs every row that the model does. Padding is a last request, with no key."""
+        """The backend runs all of the model's rows. Padding is a last request, with no key."""
         views, starts, total = rows.views, rows.starts, get_forward_context().num_tokens
         positions, slots, table = views.positions, views.slots, views.block_table
         on_device, keys = _starts_and_keys(rows)
