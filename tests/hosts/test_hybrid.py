@@ -15,6 +15,7 @@ from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1 import fixes
 from ascend_spec.reference.tiny_models import EOS
 from tests.contract.rows.hybrid import CACHING, QWEN3_5
+from tests.harness import hand_over
 from tests.harness.compare import assert_output_is_the_targets
 from tests.harness.engine import BLOCK, TOKEN_BUDGET, Request, grouped
 from tests.harness.workloads import prompt
@@ -23,6 +24,7 @@ from tests.hosts import hybrid_workloads
 EAGER = replace(QWEN3_5, mode="NONE")
 CACHING_ASYNC = replace(CACHING, asynchronous=True)
 HALF = replace(EAGER, dtype="bfloat16")
+DECODE_NODE = replace(QWEN3_5, role="consumer")
 WRONG = "draft logits differ|is not the reference's"
 
 
@@ -180,6 +182,20 @@ def shrinking_budget_at_a_block_edge(bench):
     shrinking_budget(bench, [Request(prompt(5), 50), Request(prompt(BLOCK - 16), 36)])
 
 
+def handed_over(bench):
+    """The later requests join a batch that is decoding.
+
+    The prefill node's last draft key follows the token that it sampled, so the prompts end in that.
+    """
+    requests = hand_over.handed_over(bench.setup, "async")
+    for request in requests:
+        request.prompt[-1] = int(bench.reference.run_target(request.prompt[:-1])[0][-1].argmax())
+    run = bench.run_exactly(requests)
+    for step, row in hand_over.first_rows(run):
+        assert step["scheduled"][row] == bench.setup.k + 1
+        assert step["replayed"] == bench.setup.replays_drafts
+
+
 def case(setup, check, *others, in_ci=False):
     marks = [*grouped(setup).marks, *[pytest.mark.slow] * (not in_ci)]
     return pytest.param(setup, check, *others, marks=marks, id=f"{setup}-{check.__name__}")
@@ -203,6 +219,8 @@ def case(setup, check, *others, in_ci=False):
         case(CACHING_ASYNC, state_cached_by_a_decode),
         case(CACHING_ASYNC, shrinking_budget_at_a_block_edge),
         case(HALF, old_states_under_keys),
+        case(DECODE_NODE, handed_over),
+        case(DECODE_NODE, tails_beside_a_decode),
     ],
 )
 def test_states_survive(open_bench, setup, check):
@@ -221,6 +239,7 @@ FAULTS = [
     ("late_counts", replace(EAGER, asynchronous=False), moving_rows, WRONG),
     ("rotary_drift", EAGER, moving_rows, WRONG),
     ("late_counts", CACHING_ASYNC, slow_side_stream, WRONG),
+    ("cleared_loads", replace(DECODE_NODE, mode="NONE"), handed_over, WRONG),
     ("unaligned_chunks", CACHING, state_cached_by_a_chunk, WRONG),
 ]
 

@@ -18,7 +18,7 @@ def create_config_with(environment, arguments):
 
 def test_refusals(tiny_pair):
     """One launch names every cause."""
-    setup = Hybrid(pcp=2, dtype="float16")
+    setup = Hybrid(pcp=2, interleave=512, dtype="float16", role="producer", prefix_caching=True)
     arguments = setup.arguments(*tiny_pair(setup)) | {
         "block_size": 512,
         "mamba_cache_dtype": "float32",
@@ -29,6 +29,7 @@ def test_refusals(tiny_pair):
     causes = (
         "prefill context parallelism on a target with recurrent layers",
         "linear_conv_kernel_dim=3",
+        "a KV connector with prefix caching",
         "float16 for a target with recurrent layers",
         "--mamba-cache-dtype float32",
         "VLLM_SSM_CONV_STATE_LAYOUT=DS",

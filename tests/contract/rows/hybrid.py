@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tests.contract.rows.dense import DEFAULT_MODE, EAGER, NOTHING, SYNC
+from tests.contract.rows.dense import DCP, DEFAULT_MODE, EAGER, NOTHING, SYNC
 from tests.contract.rows.experts import DP
 from tests.harness.engine import Setup
 from tests.models.qwen3_next import STATE_GROUPS
@@ -40,6 +40,10 @@ class Hybrid(Setup):
             "language_model_only": self.family == "qwen3_5" and not self.images,
         }
 
+    def _transfer(self, target):
+        own = {"kv_connector_module_path": "tests.harness.state_connector"}
+        return super()._transfer(target) | own | {"kv_connector": "StateConnector"}
+
 
 QWEN3_5 = Hybrid(family="qwen3_5")
 CACHING = Hybrid(prefix_caching=True, **EAGER, **SYNC)
@@ -53,6 +57,7 @@ ROWS = {
     Hybrid(family="qwen3_5", k=1, tp=2, **SYNC): NOTHING,
     Hybrid(tp=2, k=5): NOTHING,
     Hybrid(**DP): NOTHING,
+    Hybrid(family="qwen3_5", **DCP): NOTHING,
     Hybrid(**MOE): NOTHING,
     Hybrid(**MOE, **DP): NOTHING,
 }

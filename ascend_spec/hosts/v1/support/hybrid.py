@@ -26,14 +26,27 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         f"prefill context parallelism on {_RECURRENT}: the host splits such a prompt into one "
         "piece a rank, and the drafter knows only the split into heads and tails",
     )
-    yield parallel.decode_context_parallel_size > 1, f"decode context parallelism on {_RECURRENT}"
-    yield config.kv_transfer_config, f"a KV connector on {_RECURRENT}"
     yield (
         (width := model.hf_text_config.linear_conv_kernel_dim) != _WIDTH_THAT_ROLLS_BACK,
         f"linear_conv_kernel_dim={width}: the NPU can undo rejected drafts only at a width of "
         f"{_WIDTH_THAT_ROLLS_BACK}",
     )
     yield from _state_rules(config)
+    yield from _transfer_rules(config)
+
+
+def _transfer_rules(config: VllmConfig) -> Iterator[Rule]:
+    """A hand-over moves a state from the end of a prompt, where no draft has yet been rejected."""
+    if (transfer := config.kv_transfer_config) is None:
+        return
+    yield (
+        transfer.kv_role == "kv_both"
+        or transfer.kv_connector == "MultiConnector"
+        or config.cache_config.mamba_cache_mode != "none",
+        f"a KV pool, KV offloading, or a KV connector with prefix caching, on {_RECURRENT}: they "
+        "may store a state from another token than its keys. Use one connector with the role "
+        "kv_producer or kv_consumer, and --no-enable-prefix-caching",
+    )
 
 
 def _state_rules(config: VllmConfig) -> Iterator[Rule]:
