@@ -11,6 +11,8 @@ from tests.harness.engine import BLOCK, Request, grouped, run_in_child
 from tests.hosts.test_refusals import create_config
 from tests.models.mistral import WINDOW
 
+DRAFTS_GROUP = {EVERY_LAYER: 3, MIDDLE: 2, GPT_OSS: 1}
+
 
 def the_drafts_group():
     from ascend_spec.observe import session
@@ -27,7 +29,7 @@ def test_blocks_are_freed_while_requests_decode(open_bench, setup):
     lengths = (5, BLOCK + WINDOW - 6, 2 * BLOCK - 6)
     with open_bench(setup) as bench:
         bench.run_exactly([Request(workloads.prompt(length), 30) for length in lengths])
-        assert bench.engine.submit(the_drafts_group) > 0 or setup == MIDDLE
+        assert bench.engine.submit(the_drafts_group) == DRAFTS_GROUP[setup]
 
 
 @pytest.mark.slow
@@ -39,11 +41,12 @@ def test_blocks_are_freed_while_requests_decode(open_bench, setup):
         (EVERY_LAYER, "strided_prompt", EngineFailed, "value must be contiguous"),
         (EVERY_LAYER, "window_size", AssertionError, "request"),
         (EVERY_LAYER, "inherited_window", AssertionError, "draft logits differ"),
+        (GPT_OSS, "sink_rows", EngineFailed, "the last query length must equal T"),
     ],
     ids=str,
 )
 def test_the_host_fails_without_a_fix(open_bench, setup, fix, error, message):
-    with open_bench(replace(setup, without_fix=fix)) as bench, pytest.raises(error, match=message):
+    with pytest.raises(error, match=message), open_bench(replace(setup, without_fix=fix)) as bench:
         bench.run_exactly(workloads.steady(setup))
 
 

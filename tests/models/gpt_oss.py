@@ -14,9 +14,8 @@ def build(folder, setup):
     torch.manual_seed(0)
     target, draft = folder / "target", folder / "draft"
     rotary = {"factor": 3.0, "original_max_position_embeddings": setup.span, "truncate": False}
-    sizes = tiny_models._sizes(2 * setup.kv_heads) | {  # as many values a token as the draft has
-        "head_dim": 64,
-        "num_hidden_layers": 4,
+    sizes = tiny_models._sizes(setup.kv_heads) | {
+        "num_hidden_layers": 6,  # with fewer, vLLM makes more than two KV groups
         "intermediate_size": EXPERT_WIDTH,
         "num_local_experts": EXPERTS,
         "num_experts_per_tok": 2,
@@ -36,6 +35,6 @@ def _tune(weights, setup):
         if name.endswith("sinks"):
             weight.normal_(mean=1)
         elif "experts.down_proj" in name:
-            weight.mul_(0.3 if setup.dtype == "float32" else 0.03)
+            weight.mul_(0.6 if setup.dtype == "float32" else 0.03)
         elif name.endswith("o_proj.weight"):
-            weight.mul_(0.5)
+            weight.mul_(1.5)

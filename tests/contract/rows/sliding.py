@@ -6,7 +6,7 @@ from tests.contract.rows.dense import DEFAULT_MODE, EAGER, NOTHING, SYNC
 from tests.harness.engine import Setup
 
 # Each group takes blocks of its own from the one pool. These many still force a preemption.
-BLOCKS = {("mistral", ""): 24, ("mistral", "middle"): 26, ("gpt_oss", ""): 20}
+BLOCKS = {("mistral", ""): 24, ("mistral", "middle"): 26, ("gpt_oss", ""): 14}
 
 
 @dataclass(frozen=True)
