@@ -74,10 +74,15 @@ class _Groups:
             "group_list must have one int64 a group",
         )
         require(self.group_list_type in (_SUMS, _COUNTS), "only sums and counts are emulated")
-        require(self.has_four_bits or self.bias is None, "a bias is emulated for 4 bits only")
         if self.scale is None:
             require_one_float_type(x, weight)
             require(self.row_scale is None, "float rows take no scales")
+            wanted = (
+                torch.float16 if x.dtype == torch.float16 else torch.float32,
+                weight.shape[::2],
+            )
+            fits = self.bias is None or (self.bias.dtype, self.bias.shape) == wanted
+            require(fits, f"the bias must be {wanted[0]}, [groups, out]")
         else:
             self._check_scales(self.scale)
 
@@ -101,6 +106,7 @@ class _Groups:
                 "4-bit weights need a float32 bias, [groups, out]",
             )
         else:
+            require(bias is None, "a bias is not emulated for 8-bit weights")
             require(
                 self.weight.dtype == torch.int8, "with scales, the weight must be int8 or int32"
             )
@@ -129,6 +135,8 @@ class _Groups:
         weight = self.weight[group]
         if self.scale is None:
             matmul(x, weight, out=out)
+            if self.bias is not None:
+                out.add_(self.bias[group])
         elif self.bias is None:
             torch.mul(integer_matmul(x, weight), self.scale[group].float(), out=out)
         else:  # the NPU multiplies x - 8, as two 4-bit halves, and the bias makes up for the 8
