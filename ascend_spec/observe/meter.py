@@ -6,6 +6,7 @@ Importing it hooks the host: the rows and collectives of a graph can be seen onl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
 
 import torch_npu
 from torch import Tensor, nn
@@ -25,11 +26,13 @@ _in_graphs: dict[int, dict[str, int]] = {}  # by capture size
 def _counting_model_work(model: nn.Module) -> Iterator[dict[str, int]]:
     work, collectives = {"draft_rows": 0}, list[tuple[str, tuple[int, ...]]]()
 
-    def count_rows(model: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
-        work["draft_rows"] += len(args[1] if args else kwargs["positions"])
+    def count_rows(called: nn.Module, *args: Tensor, **kwargs: Tensor) -> object:
+        if called is model:  # M-RoPE's positions are [3, rows]
+            work["draft_rows"] += (args[1] if args else kwargs["positions"]).shape[-1]
+        return call(called, *args, **kwargs)
 
-    hook = model.register_forward_pre_hook(count_rows, with_kwargs=True)
-    with hook, recording_collectives(collectives):
+    call = type(model).__call__  # a model that vLLM compiles as a whole runs no forward hook
+    with patch.object(type(model), "__call__", count_rows), recording_collectives(collectives):
         yield work
     work["collectives"] = len(collectives)
 
