@@ -7,6 +7,7 @@ mismatch, and each rank learns what the others called. Small tensors travel in t
 import os
 import struct
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
 from typing import cast
@@ -18,6 +19,7 @@ from torch import Tensor
 
 IDLE_SECONDS = 10.0  # an absent rank that has done nothing for this long is not coming
 _IDLE_LOAD = 0.02  # of one core
+_WANTS_TO_RUN = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)  # a full machine starves a rank
 _DEFAULT_EXEC_TIMEOUT = 1836  # seconds, as HCCL's
 
 _MOST_TENSORS = 2
@@ -39,16 +41,28 @@ def _text(field: bytes) -> str:
     return field.rstrip(b"\0").decode()
 
 
-def _cpu_seconds(pid: int) -> float:
-    """Of a process and its children, without gloo's threads, which poll."""
-    total = 0.0
+def _threads(pid: int) -> Iterator[tuple[float, str]]:
+    """The CPU time and state of those of a process and its children. gloo's only poll."""
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         for member in (process, *process.children(recursive=True)):
             for thread in member.threads():
-                if "gloo" not in psutil.Process(thread.id).name():
-                    total += thread.user_time + thread.system_time
-    return total
+                if "gloo" not in (own := psutil.Process(thread.id)).name():
+                    yield thread.user_time + thread.system_time, own.status()
+
+
+class _Activity:
+    """Tells whether any of some processes has worked since the last look."""
+
+    def __init__(self) -> None:
+        self._seconds, self._looked = 0.0, time.monotonic()
+
+    def goes_on(self, pids: list[int]) -> bool:
+        threads = [thread for pid in pids for thread in _threads(pid)]
+        before, since = self._seconds, self._looked
+        self._seconds, self._looked = sum(seconds for seconds, _ in threads), time.monotonic()
+        has_run = abs(self._seconds - before) > _IDLE_LOAD * (self._looked - since)
+        return has_run or any(state in _WANTS_TO_RUN for _, state in threads)
 
 
 class Exchange:
@@ -120,16 +134,12 @@ class Exchange:
         self._announce(call)
         pids = [int(pid) for pid in self._read("pid")]
         limit = int(os.environ.get("HCCL_EXEC_TIMEOUT", _DEFAULT_EXEC_TIMEOUT)) or float("inf")
-        start = last_work = checked = time.monotonic()
-        used: dict[int, float] = {}
+        start = last_work = time.monotonic()
+        activity = _Activity()
         while not _ends_soon(work, call):
-            calls, now, before = self._read("call"), time.monotonic(), used
-            used = {pid: _cpu_seconds(pid) for pid, c in zip(pids, calls, strict=True) if not c}
-            if used.keys() != before.keys() or any(
-                abs(used[pid] - before[pid]) > _IDLE_LOAD * (now - checked) for pid in used
-            ):
+            calls, now = self._read("call"), time.monotonic()
+            if activity.goes_on([pid for pid, own in zip(pids, calls, strict=True) if not own]):
                 last_work = now
-            checked = now
             if now - last_work > IDLE_SECONDS or now - start > limit:
                 ranks = (f"rank {i}: {c or 'in no collective'}" for i, c in enumerate(calls))
                 raise CollectiveError(
