@@ -12,7 +12,7 @@ from ascend_spec.checkpoint.target import Target
 from tests.contract.rows.dense import EAGER, SYNC
 from tests.contract.rows.latent import MLA_DRAFT, NO_EXPERTS
 from tests.harness import workloads
-from tests.harness.compare import assert_exact, assert_output_is_the_targets
+from tests.harness.compare import TOLERANCE, assert_output_is_the_targets, drafts_by_request
 from tests.harness.engine import Request, Setup, run_in_child
 from tests.hosts.test_host_fixes import WRONG_TEXT
 from tests.hosts.test_refusals import create_config
@@ -63,6 +63,16 @@ def test_a_ragged_batch_whose_rows_divide_evenly(open_bench):
     assert [4, 2] in [step["scheduled"] for step in run.steps]
 
 
+def shortfalls_of_drafts(run, reference):
+    """How far each draft's logit lies below the best, given the drafts before it."""
+    for request, output, drafts in zip(run.requests, run.outputs, drafts_by_request(run), strict=True):
+        tokens = request.prompt + output
+        _, states = reference.run_target(tokens)
+        for row in (draft.row for draft in drafts if draft.row.known <= len(tokens)):
+            _, logits = reference.draft(tokens[: row.known], states, len(row.drafts), row.drafts)
+            yield from (logits.amax(1) - logits[range(len(logits)), row.drafts]).tolist()
+
+
 @pytest.mark.parametrize(
     "change",
     [EAGER, pytest.param({}, marks=slow), pytest.param({"pcp": 2, **SYNC}, marks=slow)],
@@ -74,8 +84,10 @@ def test_the_stock_drafter_drafts_wrongly_and_with_many_ops(open_bench, change):
     with open_bench(setup) as bench:
         run = bench.engine.generate(workloads.steady(setup), count_ops=True)
     assert_output_is_the_targets(run, bench.reference, setup.dtype)
-    with pytest.raises(AssertionError, match=r"draft.* is not the reference's"):
-        assert_exact(run, bench.reference, setup)
+    shortfalls = list(shortfalls_of_drafts(run, bench.reference))
+    wrong = sum(shortfall > TOLERANCE[setup.dtype] for shortfall in shortfalls)
+    print(f"{wrong} of {len(shortfalls)} drafts are wrong")
+    assert wrong
     ops = {len(step["cost"].ops) for step in run.steps if all(step["offered"])}
     print("eager ops in a decode step:", sorted(ops))
     assert min(ops) > 50

@@ -19,6 +19,8 @@ from tests.harness.workloads import prompt
 
 pytestmark = pytest.mark.emulated
 
+SPARSE = {"method": "mtp", "family": "deepseek_v32", "variant": "glm"}  # three caches a layer
+
 # The last takes two chunks on the prefill node. Prompts of up to K + 1 tokens run as decodes there.
 PROMPTS = [prompt(length) for length in (1, 4, 9, BLOCK, BLOCK + 2)]
 
@@ -69,8 +71,8 @@ def _prefill(name, tokens, transfer):
 
 
 @contextmanager
-def nodes(open_bench, connector, **prefill_node):
-    decode_node = Node(**NO_EXPERTS, role="consumer", connector=connector)
+def nodes(open_bench, connector, model=NO_EXPERTS, **prefill_node):
+    decode_node = Node(**model, role="consumer", connector=connector)
     with (
         open_bench(replace(decode_node, role="producer", **prefill_node)) as prefill,
         open_bench(decode_node) as decode,
@@ -94,8 +96,9 @@ def assert_takes_over(decode, transfers):
     [
         {"mode": "NONE"},
         pytest.param({"mode": "NONE", "pcp": 2, "interleave": BLOCK}, marks=pytest.mark.slow),
+        pytest.param({"mode": "NONE", "model": SPARSE}, marks=pytest.mark.slow),
     ],
-    ids=["one_rank", "pcp"],
+    ids=["one_rank", "pcp", "sparse"],
 )
 def test_a_decode_node_pulls_the_prompt(open_bench, prefill_node):
     with nodes(open_bench, "MooncakeConnector", **prefill_node) as (prefill, decode):

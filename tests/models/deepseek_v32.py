@@ -24,7 +24,14 @@ def build(folder, setup):
         folder, setup, "deepseek_v3", GROUPED_ROUTING | LATENT | own, written
     )
     change_weights(target, _add_indexers)
+    if setup.variant == "glm":
+        change_weights(target, _draft_less_well)
     return target, draft
+
+
+def _draft_less_well(weights):
+    """So that every accepted count occurs."""
+    weights[f"model.layers.{DEPTH}.eh_proj.weight"][:, :WIDTH] *= 0.6
 
 
 def _add_indexers(weights):

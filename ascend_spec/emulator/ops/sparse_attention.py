@@ -37,7 +37,7 @@ class _Paged:
         require((self.layout_query, layout) == ("TND", "PA_BSND"), "only paged TND is emulated")
         require(self.sparse_mode in (0, 3), "sparse_mode must be 0 or 3")
         table, ends = self.block_table, self.actual_seq_lengths_query
-        require_contiguous(key=cache, block_table=table)
+        require_contiguous(block_table=table)
         types = {table.dtype, ends.dtype, key_lengths.dtype}
         require(types == {torch.int32}, "the block table and the lengths must be int32")
         fits = table.ndim == 2 and ends.shape == key_lengths.shape == table.shape[:1]
@@ -75,6 +75,7 @@ class _Indexer(_Paged):
 
     def check(self) -> None:
         self.check_paging(self.layout_key, self.key, self.actual_seq_lengths_key)
+        require_contiguous(key=self.key)
         rows, heads, size = self.query.shape
         require(heads <= 64 and size == self.key.shape[-1] == INDEX_SIZE, "up to 64 heads of 128")
         require(self.weights.shape == (rows, heads), "there must be a weight a row and head")
@@ -147,7 +148,6 @@ class _Attention(_Paged):
             fits = whole.shape[-1] == LATENT_SIZE and part is not None and part.shape == shape
             require(fits, "heads must be of 512, with rotary parts of 64")
             require_one_float_type(self.query, whole, whole if part is None else part)
-        require_contiguous(key_rope=self.key_rope)
 
     def parts(self) -> tuple[Tensor, list[Tensor]]:
         """The whole query, and the caches."""

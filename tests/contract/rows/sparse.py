@@ -36,6 +36,7 @@ ROWS = {
     Sparse(**GLM, **EAGER, **SYNC, tp=2): NOTHING,
     Sparse(**GLM, dp=2, ep=True): NOTHING,
     Sparse(**DSA_CP): NOTHING,
+    Sparse(**GLM, tp=2, ep=True, ascend="flashcomm"): NOTHING,
     Sparse(**GLM, **DCP): NOTHING,
-    Sparse(**GLM, **INT8): NOTHING,
+    Sparse(**INT8): NOTHING,
 }
