@@ -75,13 +75,12 @@ class Server:
         return sum(self.totals("ascend_spec_draft_steps_total", mode=mode))
 
 
-def serve_command(
-    port: int, target: str, draft: Path, flags: Sequence[str], plugin: bool, positions: int
+def _serve_words(
+    target: str, draft: Path, flags: Sequence[str], plugin: bool, positions: int
 ) -> list[str]:
     speculation = {"method": "eagle3", "model": str(draft), "num_speculative_tokens": positions}
     return [
-        *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", target),
-        *("--host", "127.0.0.1", "--port", str(port)),
+        target,
         *(("--speculative-config", json.dumps(speculation)) if positions else ()),
         *("--additional-config", json.dumps({"ascend_spec": {"enabled": plugin}})),
         # Small, so that it starts quickly on a CPU.
@@ -102,10 +101,20 @@ def serve(
     on_wait: Callable[[], object] = lambda: None,
     positions: int = POSITIONS,  # 0 is no speculation
 ) -> Iterator[Server]:
+    with running(_serve_words(target, draft, flags, plugin, positions), log, on_wait) as server:
+        yield server
+
+
+@contextmanager
+def running(
+    words: Sequence[str], log: Path, on_wait: Callable[[], object] = lambda: None
+) -> Iterator[Server]:
+    """`words` are those after `vllm serve`."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", *words]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
     with log.open("wb") as output:
-        command = serve_command(port, target, draft, flags, plugin, positions)
         process = subprocess.Popen(
             command, stdout=output, stderr=output, env=os.environ | _ENVIRONMENT
         )

@@ -26,6 +26,8 @@ ENGINE = f"{PAIR} --json --device emulated --method eagle --prompts p.txt"
         "--limit 3 --loss 1",
         f"bench {ENGINE} -k 1,2 --batches 1,2 --pcp 1,2 --contexts 0,9 --tokens 9 --repeats 2 "
         "--plot p.svg --one-at-a-time",
+        "accept --baseline b.json --url u --temperature 0.6 --concurrency 4",
+        "bench --url u --url v --earlier e.json",
         "doctor --json --device npu --self-test --output o.json",
         "emulate --memory-gib 0.5 --force -- vllm serve",
         "requirements",

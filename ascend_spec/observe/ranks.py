@@ -1,6 +1,6 @@
 """The engines of a launch: one process for each data-parallel rank, all called at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import as_completed
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ class Ranks:
         """Calls it on every rank, and returns the first one's result."""
         return self.call_all(function, *args)[0]
 
-    def call_all(self, function: str, *args: object) -> list[Any]:
+    def call_all(self, function: str | Callable[..., object], *args: object) -> list[Any]:
         return self._call_each(function, [args] * len(self))
 
     def submit(self, prompts: list[list[int]], sampling: dict[str, object]) -> None:
@@ -41,7 +41,9 @@ class Ranks:
         merged = {n: each for share in self.call_all("completions") for n, each in share.items()}
         return [merged[number] for number in sorted(merged)]
 
-    def _call_each(self, function: str, arguments: Sequence[tuple]) -> list[Any]:
+    def _call_each(
+        self, function: str | Callable[..., object], arguments: Sequence[tuple]
+    ) -> list[Any]:
         self._are_idle = False
         pairs = zip(self._processes, arguments, strict=True)
         begun = {process.begin(function, *args): process for process, args in pairs}

@@ -1,7 +1,5 @@
 """What a tool asks of an engine, and what it gets back. Plain data, which crosses processes."""
 
-import copy
-import json
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -38,18 +36,6 @@ class Prompt:
         """What a chat request to a server holds of it."""
         optional = {"tools": self.tools, "chat_template_kwargs": self.chat_template_kwargs}
         return {"messages": self.messages} | {key: each for key, each in optional.items() if each}
-
-    @property
-    def template_arguments(self) -> dict[str, object]:
-        """What vLLM's server gives the chat template for that request."""
-        conversation = copy.deepcopy(self.messages)
-        for message in conversation:
-            for call in message.get("tool_calls", ()):
-                call["function"]["arguments"] = json.loads(call["function"]["arguments"])
-            if "reasoning" in message:
-                message["reasoning_content"] = message["reasoning"]
-        tools: dict[str, object] = {"tools": self.tools or None}
-        return tools | self.chat_template_kwargs | {"conversation": conversation}
 
     @property
     def bare_text(self) -> str | None:

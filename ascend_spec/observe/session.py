@@ -1,13 +1,15 @@
 """The one engine of a child process. It is stepped from here, so that batches are repeatable."""
 
+import copy
 import signal
 import time
 from collections.abc import Callable
 
 from vllm import EngineArgs, LLMEngine, SamplingParams
 from vllm.config import ParallelConfig
+from vllm.entrypoints.chat_utils import ChatTemplateResolutionError
+from vllm.renderers import BaseRenderer, ChatParams, renderer_from_config
 from vllm.sampling_params import RequestOutputKind
-from vllm.tokenizers import TokenizerLike, cached_tokenizer_from_config
 from vllm.utils.network_utils import get_open_port
 from vllm.v1.core.sched.interface import SchedulerInterface
 
@@ -45,8 +47,8 @@ def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
             f"{launch.model} has no MTP layer that vLLM knows: give --draft."
         ) from None
     model = config.model_config
-    tokenizer = cached_tokenizer_from_config(model)
-    encoded = [_encode(tokenizer, prompt) for prompt in prompts]
+    renderer = renderer_from_config(config)
+    encoded = [_encode(renderer, prompt) for prompt in prompts]
     for prompt, ids in zip(prompts, encoded, strict=True):
         prompt.check_fits(len(ids), max_tokens, model.max_model_len)
     dtype = str(model.dtype).removeprefix("torch.")
@@ -62,16 +64,23 @@ def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
     )
 
 
-def _encode(tokenizer: TokenizerLike, prompt: Prompt) -> list[int]:
-    if tokenizer.chat_template:
-        options = {"add_generation_prompt": True, "tokenize": True, "return_dict": False}
-        try:
-            return tokenizer.apply_chat_template(**prompt.template_arguments | options)
-        except Exception as error:  # a template raises whatever its author chose
-            raise CouldNotRun(f"{prompt.place}: the chat template refuses it: {error}") from None
-    if prompt.bare_text is None:
-        raise CouldNotRun(f"{prompt.place}: a chat request, but the model has no chat template.")
-    return tokenizer.encode(prompt.bare_text)
+def _encode(renderer: BaseRenderer, prompt: Prompt) -> list[int]:
+    """As a server does. Some models keep their template in a processor, or in vLLM's own code."""
+    options = {"add_generation_prompt": True, "tools": prompt.tools or None}
+    params = ChatParams(chat_template_kwargs=options | prompt.chat_template_kwargs)
+    try:
+        _, chat = renderer.render_messages(copy.deepcopy(prompt.messages), params)
+    except ChatTemplateResolutionError:
+        if prompt.bare_text is not None:
+            return renderer.tokenizer.encode(prompt.bare_text)
+        raise CouldNotRun(
+            f"{prompt.place}: a chat request, but the model has no chat template."
+        ) from None
+    except Exception as error:  # a template raises whatever its author chose
+        raise CouldNotRun(f"{prompt.place}: the chat template refuses it: {error}") from None
+    if "prompt_token_ids" in chat:
+        return chat["prompt_token_ids"]
+    return renderer.tokenizer.encode(chat["prompt"], add_special_tokens=False)
 
 
 def plan_ranks(launch: Launch) -> tuple[int, int]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 import torch
+import torch_npu
 
 from ascend_spec.tools.doctor import command as doctor
 from ascend_spec.tools.doctor.assumptions import ASSUMPTIONS
@@ -15,6 +16,18 @@ from ascend_spec.tools.doctor.assumptions import ASSUMPTIONS
 def test_an_assumption_holds(name):
     torch.manual_seed(0)
     ASSUMPTIONS[name]()
+
+
+@pytest.mark.emulated
+def test_a_band_of_one_key_more_is_noticed(monkeypatch):
+    attend = torch_npu.npu_fused_infer_attention_score
+
+    def wider(query, pre_tokens, **others):
+        return attend(query, pre_tokens=pre_tokens + 1, **others)
+
+    monkeypatch.setattr(torch_npu, "npu_fused_infer_attention_score", wider)
+    with pytest.raises(AssertionError, match="not close"):
+        ASSUMPTIONS["sliding_window"]()
 
 
 def test_a_failed_self_test_is_in_the_file_and_the_exit_code(tool, tmp_path, monkeypatch):

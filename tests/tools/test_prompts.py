@@ -15,11 +15,14 @@ import pytest
 import yaml
 from pyarrow import parquet
 
-from ascend_spec.observe.runs import CouldNotRun
+from ascend_spec.observe.runs import CouldNotRun, Launch
+from ascend_spec.tools import engines
 from ascend_spec.tools.accept.baseline import Work, read_baseline
 from ascend_spec.tools.prompts import json_files, limits, source
 from ascend_spec.tools.prompts.load import load_prompts
 from ascend_spec.tools.server import Server
+from tests.tools.drafts import load as load_pair
+from tests.tools.drafts import save
 from tests.tools.fake_server import fake_server
 
 HERE = Path(__file__).parent
@@ -273,11 +276,9 @@ def test_fields_above_a_list_of_prompts_hold_for_each(read):
     assert contents == [["all", "a"], ["own", "b"]]
 
 
-def test_they_reach_the_chat_template(read):
+def test_they_reach_the_chat_template(read, pair, tmp_path):
     from tokenizers import Tokenizer, models
     from transformers import PreTrainedTokenizerFast
-
-    from ascend_spec.observe.session import _encode
 
     call = '{"arguments": {"city": "北京"}, "name": "weather"}'
     words = {"?": 0, f"Be brief.|weather|False|{call}|Dry.": 1}
@@ -286,7 +287,16 @@ def test_they_reach_the_chat_template(read):
         "{{ messages[0].content }}|{{ tools[0].function.name }}|{{ enable_thinking }}|"
         "{{ messages[2].tool_calls[0].function | tojson }}|{{ messages[3].content }}"
     )
-    assert _encode(tokenizer, read("p.json", json.dumps(AGENT))[0]) == [1]
+    tokenizer.save_pretrained(target := save(tmp_path / "target", load_pair(pair[0])[0], {}))
+    launch, prompts = Launch(str(target), str(pair[1])), read("p.json", json.dumps(AGENT))
+    assert engines.prepare(launch, prompts, max_tokens=1).prompts == [[1]]
+
+
+@pytest.mark.slow
+def test_a_model_whose_template_is_in_vllms_code_still_gets_a_chat(read, pair):
+    launch = Launch(*map(str, pair), flags=("--tokenizer-mode", "deepseek_v32"))
+    (ids,) = engines.prepare(launch, read("p.txt", "Hi"), max_tokens=1).prompts
+    assert len(ids) > len("<|User|>Hi<|Assistant|>")  # the tiny tokenizer has a token a byte
 
 
 def test_they_reach_a_server(read):

@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ascend_spec.observe.comparison import Agreement, Comparison, Side
-from ascend_spec.observe.hub import locate
 from ascend_spec.observe.ranks import Ranks
 from ascend_spec.observe.runs import CouldNotRun, Launch, Prepared, accepted_by_position
 from ascend_spec.observe.tolerance import Tolerance
@@ -60,8 +59,7 @@ def _run_both(args: Namespace, launch: Launch, prepared: Prepared) -> tuple[Side
         raise CouldNotRun("--against reference does not take a draft_window.")
     from ascend_spec.observe.against_reference import Limits, load_reference, reference_side
 
-    target = locate(launch.model, weights=True)
-    reference = load_reference(launch.method, target, launch.draft or target)
+    reference = load_reference(launch.method, launch.model, launch.draft or launch.model)
     ours, replays = _run_side("ascend-spec", launch, *work)
     return (
         ours,

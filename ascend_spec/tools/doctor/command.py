@@ -68,6 +68,12 @@ def _commands(scratch: Path) -> Iterator[tuple[str, str, list[str]]]:
     if torch.get_device_module("npu").device_count() > 1:
         pcp = ["--prefill-context-parallel-size", "2"]
         yield "engine_pcp", "So they are on two cards, with PCP.", compare + pcp
+        ranks = ["--data-parallel-size", "2"]
+        yield (
+            "engine_dp",
+            "So they are on two data-parallel ranks, each on its card.",
+            compare + ranks,
+        )
 
 
 def _run_test(arguments: list[str]) -> tuple[bool, str]:
