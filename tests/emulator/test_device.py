@@ -137,3 +137,10 @@ def test_work_that_is_blocked_halfway_counts_as_the_devices_time():
         time.sleep(0.01)
         raise Blocked
     assert torch_npu.emulator_counters()["device_seconds"] - before >= 0.01
+
+
+def test_a_batched_product_takes_two_float_types():
+    """The host's MLA layers do so under context parallelism."""
+    x = torch.tensor([[[1 + 2**-12, -1]]], device="npu")
+    product = torch.bmm(x, torch.ones(1, 2, 1, dtype=torch.bfloat16, device="npu"))
+    assert product.item() == 2**-12

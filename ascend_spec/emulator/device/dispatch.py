@@ -234,8 +234,15 @@ def _histogram(x: Tensor, *args: Argument) -> Tensor:
     return torch.histc(x if x.is_floating_point() else x.double(), *args)
 
 
+def _batched_matmul(x: Tensor, other: Tensor, *, out: Tensor) -> Tensor:
+    """aclnnBatchMatMul widens the narrower of two float types."""
+    wide = torch.promote_types(x.dtype, other.dtype)
+    return out.copy_(torch.bmm(x.to(wide), other.to(wide)))
+
+
 _OWN_KERNELS: dict[OpOverload, Callable[..., Tensor]] = {
     torch.ops.aten.mm.out: matmul,
+    torch.ops.aten.bmm.out: _batched_matmul,
     torch.ops.aten.histc.default: _histogram,
 }
 
