@@ -1,12 +1,17 @@
 """Takes a `vllm serve` line through the launch's own checks, in a child process."""
 
 import os
+import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
+from unittest.mock import MagicMock
 
 from pydantic import ValidationError
-from vllm.config import VllmConfig
+from vllm.config import KVTransferConfig, VllmConfig
 
 from ascend_spec import families
 from ascend_spec.checkpoint.files import UnreadableCheckpoint
@@ -17,9 +22,12 @@ from ascend_spec.hosts.common import adapter, pair
 from ascend_spec.observe.arguments import serve_arguments
 from ascend_spec.observe.runs import CouldNotRun, Verdict
 
-_SWITCHED_OFF = (
+_COMPILER = "ascend_compilation_config"
+_SWITCHED_OFF = Finding(
+    "warning",
+    "switch",
     "This line leaves the plugin off, and was checked with it on: add "
-    f'"{SECTION}": {{"enabled": true}} to --additional-config.'
+    f'"{SECTION}": {{"enabled": true}} to --additional-config.',
 )
 
 
@@ -27,12 +35,7 @@ def judge(words: Sequence[str], environment: Mapping[str, str]) -> Verdict:
     os.environ.update(environment)
     found, made = list[Finding](), list[VllmConfig]()
     try:
-        arguments, headless = serve_arguments(words)
-        if not Options.parse(arguments.additional_config).enabled:
-            found.append(Finding("warning", "switch", _SWITCHED_OFF))
-            section = arguments.additional_config.get(SECTION, {})
-            arguments.additional_config |= {SECTION: section | {"enabled": True}}
-        adapter.load("watch").rehearse_launch(arguments, headless, made.append)
+        _rehearse(words, found, made)
     except (UnreadableCheckpoint, OSError) as error:
         raise CouldNotRun(error) from None
     except UnsupportedSetup as error:
@@ -43,6 +46,43 @@ def judge(words: Sequence[str], environment: Mapping[str, str]) -> Verdict:
     if not speculation or speculation.method not in families.methods():
         return Verdict(found)
     return _with_pair(made[0], found)
+
+
+def _rehearse(words: Sequence[str], found: list[Finding], made: list[VllmConfig]) -> None:
+    """The verdict is for a card, so a setting that only the emulated NPU lacks is left out."""
+    left_out: list[str] = []
+    while True:
+        arguments, headless = serve_arguments(words)  # anew, since vLLM changes them
+        additional = arguments.additional_config
+        if not Options.parse(additional).enabled:
+            found += [_SWITCHED_OFF] * (_SWITCHED_OFF not in found)
+            additional[SECTION] = additional.get(SECTION, {}) | {"enabled": True}
+        for name, section in product(left_out, (additional, additional.get(_COMPILER, {}))):
+            section.pop(name, None)
+        if arguments.kv_transfer_config:
+            found += _stand_in_for_mooncake(arguments.kv_transfer_config)
+        try:
+            return adapter.load("watch").rehearse_launch(arguments, headless, made.append)
+        except ValueError as error:
+            needs_card = re.search(r"the emulated NPU does not support (\w+);", str(error))
+            if not needs_card or needs_card[1] in left_out:
+                raise
+            left_out.append(needs_card[1])
+            message = f"{needs_card[1]} needs a card, and this line was checked without it."
+            found.append(Finding("warning", "machine", message))
+
+
+def _stand_in_for_mooncake(transfer: KVTransferConfig) -> list[Finding]:
+    """vLLM imports a connector as it makes its config, and the connector its vendor's library."""
+    if (
+        "mooncake" in sys.modules
+        or find_spec("mooncake")
+        or "mooncake" not in str(transfer).lower()
+    ):
+        return []
+    sys.modules.update({f"mooncake{part}": MagicMock() for part in ("", ".engine", ".store")})
+    message = "mooncake is not installed here. The machine that serves will need it."
+    return [Finding("warning", "machine", message)]
 
 
 def _with_pair(config: VllmConfig, found: list[Finding]) -> Verdict:

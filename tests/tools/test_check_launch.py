@@ -50,6 +50,18 @@ def test_a_launch_that_we_serve(check):
     assert "handled: The rotary table has 128 positions, and the context 256" in text
 
 
+@pytest.mark.emulated
+def test_what_only_this_machine_lacks_is_a_warning(check):
+    """Half of the host's documented launches name Mooncake."""
+    transfer = {"kv_connector": "MooncakeConnectorV1", "kv_role": "kv_producer"}
+    additional = {"ascend_spec": {"enabled": True}, "enable_cpu_binding": True}
+    flags = {"--kv-transfer-config": transfer, "--additional-config": additional}
+    code, text = check(*(f"{flag}={json.dumps(value)}" for flag, value in flags.items()))
+    assert (code, text.count("warning: ")) == (0, 2), text
+    assert "mooncake is not installed here" in text
+    assert "enable_cpu_binding needs a card" in text
+
+
 def test_every_cause_at_once(check, pair, tmp_path):
     config, weights = load(pair[1])
     del weights["d2t"]
