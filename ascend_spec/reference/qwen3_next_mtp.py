@@ -13,7 +13,9 @@ from torch import Tensor
 from torch.nn.functional import linear, rms_norm
 
 from ascend_spec.checkpoint.files import read_tensors
+from ascend_spec.checkpoint.quantised import read_description
 from ascend_spec.reference.dense import DenseDraft
+from ascend_spec.reference.quantised import QuantisedCheckpoint
 
 _LAYER = "mtp.layers.0."
 
@@ -21,8 +23,7 @@ _LAYER = "mtp.layers.0."
 class DenseQwen3NextMtp(DenseDraft):
     def __init__(self, target: str | Path, draft: str | Path) -> None:
         super().__init__(target)
-        stored = read_tensors(Path(draft))
-        self.weights = {k: w.read().float() for k, w in stored.items() if k.startswith("mtp.")}
+        self.weights = _mtp_weights(Path(draft))
         self.body = self.target.model
         self.layer = deepcopy(next(x for x in self.body.layers if hasattr(x, "self_attn")))
         own = {k.removeprefix(_LAYER): w for k, w in self.weights.items() if k.startswith(_LAYER)}
@@ -48,6 +49,14 @@ class DenseQwen3NextMtp(DenseDraft):
     def _norm(self, x: Tensor, name: str) -> Tensor:
         gain = 1 + self.weights[f"mtp.{name}.weight"]
         return rms_norm(x, x.shape[-1:], gain, self.body.config.rms_norm_eps)
+
+
+def _mtp_weights(folder: Path) -> dict[str, Tensor]:
+    if read_description(folder):
+        weights = QuantisedCheckpoint(folder).float_weights()
+        return {name: w.float() for name, w in weights.items() if name.startswith("mtp.")}
+    stored = read_tensors(folder)
+    return {name: w.read().float() for name, w in stored.items() if name.startswith("mtp.")}
 
 
 def _with_experts_stacked(weights: dict[str, Tensor]) -> dict[str, Tensor]:

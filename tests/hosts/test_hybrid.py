@@ -14,10 +14,12 @@ import torch
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1 import fixes
 from ascend_spec.reference.tiny_models import EOS
-from tests.contract.rows.hybrid import CACHING, QWEN3_5
+from tests.contract.rows.experts import FLASHCOMM
+from tests.contract.rows.hybrid import CACHING, MOE, QWEN3_5, Hybrid
 from tests.harness import hand_over
 from tests.harness.compare import assert_output_is_the_targets
 from tests.harness.engine import BLOCK, TOKEN_BUDGET, Request, grouped
+from tests.harness.images import ImageRequest, image
 from tests.harness.workloads import prompt
 from tests.hosts import hybrid_workloads
 
@@ -182,6 +184,12 @@ def shrinking_budget_at_a_block_edge(bench):
     shrinking_budget(bench, [Request(prompt(5), 50), Request(prompt(BLOCK - 16), 36)])
 
 
+def after_images(bench):
+    """Each request stands a different distance before its token index."""
+    first = ImageRequest([*prompt(5), *image(4, 4), *prompt(3)], 14)
+    bench.run_exactly([first, ImageRequest([*image(2, 5, 1), 7], 14, arrives_at=1)])
+
+
 def handed_over(bench):
     """The later requests join a batch that is decoding.
 
@@ -219,6 +227,7 @@ def case(setup, check, *others, in_ci=False):
         case(CACHING_ASYNC, state_cached_by_a_decode),
         case(CACHING_ASYNC, shrinking_budget_at_a_block_edge),
         case(HALF, old_states_under_keys),
+        case(replace(QWEN3_5, images=True), after_images),
         case(DECODE_NODE, handed_over),
         case(DECODE_NODE, tails_beside_a_decode),
     ],
@@ -246,8 +255,17 @@ FAULTS = [
 
 def test_every_fix_is_shown_to_be_needed():
     assert {path.stem for path in fixes.FILES if path.parent.name == "hybrid"} <= {
-        fix for fix, *_ in FAULTS
+        "whole_embedding",
+        *(fix for fix, *_ in FAULTS),
     }
+
+
+@pytest.mark.slow
+@pytest.mark.emulated
+def test_the_draft_does_not_compile_under_flashcomm_without_our_fix(open_bench):
+    setup = Hybrid(**MOE, **FLASHCOMM, images=True, without_fix="whole_embedding")
+    with pytest.raises(RuntimeError, match="fake tensors: call_function <built-in method cat"):
+        open_bench(setup)
 
 
 @pytest.mark.emulated

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from tests.contract.rows.hybrid import Hybrid
+from tests.contract.rows.experts import FLASHCOMM
+from tests.contract.rows.hybrid import MOE, Hybrid
 from tests.harness.engine import Setup, run_in_child
 from tests.hosts.test_refusals import create_config
 
@@ -42,3 +43,9 @@ def test_another_kind_of_draft_is_refused(tiny_pair):
     (target, _), (_, draft) = tiny_pair(Hybrid()), tiny_pair(Setup())
     with pytest.raises(RuntimeError, match="method 'eagle3' on a target with recurrent layers"):
         run_in_child(create_config, Hybrid(method="eagle3").arguments(target, draft))
+
+
+def test_flashcomm_needs_the_path_that_embeds_images(tiny_pair):
+    setup = Hybrid(**MOE, **FLASHCOMM)
+    with pytest.raises(RuntimeError, match=r"FlashComm on .* with images and videos switched"):
+        run_in_child(create_config, setup.arguments(*tiny_pair(setup)))

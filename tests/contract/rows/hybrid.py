@@ -2,10 +2,44 @@
 
 from dataclasses import dataclass
 
+import torch
+from transformers import AutoModelForImageTextToText, Qwen2VLImageProcessor
+
+from ascend_spec.reference.qwen3_next_mtp import DenseQwen3NextMtp
 from tests.contract.rows.dense import DCP, DEFAULT_MODE, EAGER, NOTHING, SYNC
-from tests.contract.rows.experts import DP
+from tests.contract.rows.experts import DP, FLASHCOMM
+from tests.contract.rows.quantised import Quantised
 from tests.harness.engine import Setup
+from tests.harness.images import pictures, rotary_positions
 from tests.models.qwen3_next import STATE_GROUPS
+from tests.models.qwen3_vl import IMAGE, PICTURES
+
+
+class WithImages(DenseQwen3NextMtp):
+    """The draft embeds an image's tokens as any others, but at the image's positions."""
+
+    def __init__(self, target, draft):
+        super().__init__(target, draft)
+        self._whole = AutoModelForImageTextToText.from_pretrained(target, dtype=torch.float32).model
+
+    @torch.no_grad()
+    def run_target(self, tokens):
+        if IMAGE not in tokens:
+            return super().run_target(tokens)
+        states = self._whole(
+            torch.tensor([tokens]),
+            position_ids=rotary_positions(tokens, len(tokens))[:, None],
+            use_cache=False,
+            **Qwen2VLImageProcessor(**PICTURES)(images=pictures(tokens), return_tensors="pt"),
+        ).last_hidden_state[0]
+        return self.target.lm_head(states), states
+
+    def draft(self, tokens, *args):
+        self._tokens = tokens
+        return super().draft(tokens, *args)
+
+    def _positions(self, rows):
+        return rotary_positions(self._tokens, rows)[:, None]
 
 
 @dataclass(frozen=True)
@@ -40,9 +74,17 @@ class Hybrid(Setup):
             "language_model_only": self.family == "qwen3_5" and not self.images,
         }
 
+    def reference(self, target, draft):
+        return WithImages(target, draft) if self.images else super().reference(target, draft)
+
     def _transfer(self, target):
         own = {"kv_connector_module_path": "tests.harness.state_connector"}
         return super()._transfer(target) | own | {"kv_connector": "StateConnector"}
+
+
+@dataclass(frozen=True)
+class QuantisedHybrid(Hybrid, Quantised):
+    dtype: str = "bfloat16"
 
 
 QWEN3_5 = Hybrid(family="qwen3_5")
@@ -60,4 +102,7 @@ ROWS = {
     Hybrid(family="qwen3_5", **DCP): NOTHING,
     Hybrid(**MOE): NOTHING,
     Hybrid(**MOE, **DP): NOTHING,
+    Hybrid(**MOE, **FLASHCOMM, images=True): NOTHING,
+    Hybrid(**MOE, **FLASHCOMM, **DEFAULT_MODE, images=True): NOTHING,
+    QuantisedHybrid(family="qwen3_5", weights="w8a8", **EAGER): NOTHING,
 }

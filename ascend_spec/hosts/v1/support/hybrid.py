@@ -31,8 +31,26 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         f"linear_conv_kernel_dim={width}: the NPU can undo rejected drafts only at a width of "
         f"{_WIDTH_THAT_ROLLS_BACK}",
     )
+    yield (
+        _splits_embedded_rows(config),
+        "FlashComm on Qwen3.5 with images and videos switched off: the host then splits the "
+        "embedded rows, and its first layer needs them whole. Leave out --language-model-only, and "
+        "any --limit-mm-per-prompt of 0",
+    )
     yield from _state_rules(config)
     yield from _transfer_rules(config)
+
+
+def _splits_embedded_rows(config: VllmConfig) -> bool:
+    from vllm.multimodal import MULTIMODAL_REGISTRY
+    from vllm_ascend.utils import enable_sp
+
+    model = config.model_config
+    return (
+        model.is_multimodal_model
+        and enable_sp(config)
+        and not MULTIMODAL_REGISTRY.supports_multimodal_inputs(model)
+    )
 
 
 def _transfer_rules(config: VllmConfig) -> Iterator[Rule]:
