@@ -14,12 +14,12 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
-    ValidationError,
     model_validator,
 )
 
 from ascend_spec.observe.runs import CouldNotRun, Prompt
 from ascend_spec.tools.accept.gate import GROUPS
+from ascend_spec.tools.stored import read_object, validated
 
 FORMAT = "ascend-spec-baseline"
 VERSION: Final = 2
@@ -144,19 +144,7 @@ class Baseline(BaseModel):
 
 
 def read_baseline(path: Path) -> Baseline:
-    try:
-        stored = json.loads(path.read_bytes())  # which takes a BOM, and UTF-16
-    except OSError as error:
-        raise CouldNotRun(f"cannot read {path}: {error.strerror}. --update writes one.") from None
-    except (ValueError, RecursionError) as error:
-        raise CouldNotRun(f"{path} is not JSON: {error}") from None
-    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+    stored = read_object(path, "--update writes one.")
+    if stored.get("format") != FORMAT:
         raise CouldNotRun(f"{path} is not an ascend-spec baseline.")
-    if stored.get("version") not in range(1, VERSION + 1):
-        raise CouldNotRun(f"{path} has version {stored.get('version')!r}: upgrade ascend-spec.")
-    try:
-        return Baseline.model_validate(stored)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "groups"
-        raise CouldNotRun(f"{path} is damaged at {place}: {first['msg']}") from None
+    return validated(Baseline, stored, path, VERSION)

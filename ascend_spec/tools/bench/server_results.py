@@ -1,18 +1,18 @@
 """The figures of running servers. A report holds every timing, so a later run can take it in."""
 
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import Annotated
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from ascend_spec.observe.runs import CouldNotRun
 from ascend_spec.tools import provenance
 from ascend_spec.tools.bench import evidence
 from ascend_spec.tools.output import REPORT_VERSION, table
 from ascend_spec.tools.output.plots import bar_chart
+from ascend_spec.tools.stored import read_object, validated
 
 
 class Work(BaseModel):
@@ -45,21 +45,10 @@ class _Report(BaseModel):
 
 
 def _read_report(path: Path) -> _Report:
-    try:
-        stored = json.loads(path.read_bytes())  # which takes a BOM, and UTF-16
-    except OSError as error:
-        raise CouldNotRun(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise CouldNotRun(f"{path} is not JSON, as bench --json prints: {error}") from None
-    if not isinstance(stored, dict) or "servers" not in stored:
+    stored = read_object(path, "bench --url --json prints one.")
+    if "servers" not in stored:
         raise CouldNotRun(f"{path} is not a report of bench --url.")
-    if stored.get("version") != REPORT_VERSION:
-        raise CouldNotRun(f"{path} has version {stored.get('version')!r}: upgrade ascend-spec.")
-    try:
-        return _Report.model_validate(stored)
-    except ValidationError as error:
-        place, cause = (error.errors()[0][key] for key in ("loc", "msg"))
-        raise CouldNotRun(f"{path} is damaged at {'.'.join(map(str, place))}: {cause}") from None
+    return validated(_Report, stored, path, REPORT_VERSION)
 
 
 @dataclass

@@ -3,31 +3,18 @@
 vLLM gives it that head. vllm-ascend does so only for the first EAGLE, and leaves this one empty.
 """
 
-import os
-from typing import TYPE_CHECKING
-
 from ascend_spec.config import UnsupportedSetup
 from ascend_spec.hosts.common import pair
 from ascend_spec.hosts.v1.host_types import Runner, Worker
-
-if TYPE_CHECKING:
-    from vllm.config import VllmConfig
 
 WRITTEN_FOR = {
     "vllm_ascend.spec_decode.llm_base_proposer:AscendSpecDecodeBaseProposer._maybe_share_lm_head": "cfe6ab79",
 }
 
 
-def apply_to_front_end(config: "VllmConfig") -> None:
-    if os.path.isdir(config.speculative_config.draft_model_config.model):  # else a worker gets it
-        _refuse_a_rotated_head(config)
-
-
 def apply_to_worker(worker: Worker) -> None:
-    _refuse_a_rotated_head(worker.vllm_config)
-
-
-def _refuse_a_rotated_head(config: "VllmConfig") -> None:
+    """support/quantised.py refuses this sooner, but cannot see a pickle or a draft on a hub."""
+    config = worker.vllm_config
     optional = getattr(config.quant_config, "quant_description", {}).get("optional", {})
     if config.speculative_config.method != "eagle3" or "quarot" not in optional:
         return
