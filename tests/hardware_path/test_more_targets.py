@@ -14,6 +14,7 @@ from tests.hardware_path.test_serve import (
     stream_chat,
     witnessed,
 )
+from tests.harness.compare import TOLERANCE
 from tests.harness.images import WithImages, image, pictures
 from tests.hosts.test_serve import reference_accepted_counts
 from tests.models.qwen3_vl import IMAGE
@@ -63,16 +64,34 @@ def test_a_chat_about_an_image(tmp_path, tiny_pair, family, variant, mode):
             assert witnessed(server)[0]["triton"]["split_qkv_rmsnorm_mrope_kernel"] > 0
 
 
+def complete(server, target):
+    """Not a chat, since gpt-oss's need a vocabulary of their own."""
+    own = {"return_token_ids": True, "ignore_eos": True}
+    (answer,) = server.client.completions.create(
+        model=str(target), prompt=PROMPTS[0], max_tokens=24, temperature=0, extra_body=own
+    ).choices
+    return answer.prompt_token_ids, answer.token_ids
+
+
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize(("family", "mode"), [("mistral", DEFAULT_MODE), ("gpt_oss", DECODE_ONLY)])
-def test_a_sliding_window(tmp_path, tiny_pair, family, mode):
-    """With completions, since gpt-oss's chats need a vocabulary of their own."""
-    setup = Sliding(family=family, **LONGER)
+def test_mistral(tmp_path, tiny_pair):
+    setup = Sliding(**LONGER)
     target, draft = tiny_pair(setup)
-    with serve(tmp_path / "log", flags(mode, ranks=1), str(target), draft) as server:
-        own = {"return_token_ids": True, "ignore_eos": True}
-        (answer,) = server.client.completions.create(
-            model=str(target), prompt=PROMPTS[0], max_tokens=24, temperature=0, extra_body=own
-        ).choices
-        chat = answer.prompt_token_ids, answer.token_ids
+    with serve(tmp_path / "log", flags(DEFAULT_MODE, ranks=1), str(target), draft) as server:
+        chat = complete(server, target)
         assert_drafts_as_the_reference(server, setup.reference(target, draft), chat)
+
+
+@pytest.mark.timeout(1800)
+def test_gpt_oss_in_bfloat16(tmp_path, tiny_pair):
+    """Its rotary table is float32 even then, which only the host's Triton kernel takes."""
+    setup = Sliding(family="gpt_oss", dtype="bfloat16", **LONGER)
+    target, draft = tiny_pair(setup)
+    options = [*flags(DECODE_ONLY, ranks=1), "--dtype", setup.dtype]
+    with serve(tmp_path / "log", options, str(target), draft) as server:
+        prompt, output = complete(server, target)
+        assert server.acceptance().length > 1.5
+        assert server.draft_steps("graph") > server.draft_steps("eager")
+    logits = setup.reference(target, draft).run_target(prompt + output[:-1])[0][len(prompt) - 1 :]
+    leads = logits.amax(-1) - logits[range(len(output)), output]
+    assert leads.max() <= TOLERANCE[setup.dtype]

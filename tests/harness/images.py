@@ -114,6 +114,7 @@ def _reference(kind, target, draft):
 @dataclass(frozen=True)
 class WithImages(Setup):
     family: str = "qwen3_vl"
+    whole_encoders: bool = False  # the ranks share out the images, as in Kimi's recipes
 
     @property
     def is_kimi(self):
@@ -124,7 +125,9 @@ class WithImages(Setup):
 
     def arguments(self, target, draft):
         """Kimi's image processor is a file of its checkpoint."""
-        return super().arguments(target, draft) | {"trust_remote_code": self.is_kimi}
+        own = {"trust_remote_code": self.is_kimi}
+        own["mm_encoder_tp_mode"] = "data" if self.whole_encoders else "weights"
+        return super().arguments(target, draft) | own
 
     def reference(self, target, draft):
         return _reference(KimiReference if self.is_kimi else QwenReference, target, draft)

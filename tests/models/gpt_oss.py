@@ -37,4 +37,4 @@ def _tune(weights, setup):
         elif "experts.down_proj" in name:
             weight.mul_(0.6 if setup.dtype == "float32" else 0.03)
         elif name.endswith("o_proj.weight"):
-            weight.mul_(1.5)
+            weight.mul_(0.8)

@@ -33,6 +33,6 @@ ROWS = {
     Sliding(**DEFAULT_MODE, **SYNC, k=5): NOTHING,
     Sliding(variant="middle", tp=2): NOTHING,
     Sliding(variant="middle", method="eagle", one_group=True): NOTHING,
-    Sliding(family="gpt_oss", tp=2, dtype="bfloat16"): NOTHING,
+    Sliding(family="gpt_oss", tp=2): NOTHING,
     Sliding(family="gpt_oss", dp=2, ep=True): NOTHING,
 }
