@@ -17,7 +17,9 @@ DECODE_NODES = [
     ),
     grouped(Setup(**NO_EXPERTS, **DCP, role="consumer", interleave=128), in_ci=""),
     # With MC2, the host's data-parallel ranks do not agree on their rows.
-    grouped(Setup(**DEEPSEEK, role="consumer", dp=2, ep=True, chip="A3", dtype="bfloat16"), in_ci=""),
+    grouped(
+        Setup(**DEEPSEEK, role="consumer", dp=2, ep=True, chip="A3", dtype="bfloat16"), in_ci=""
+    ),
 ]
 
 

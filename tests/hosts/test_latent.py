@@ -1,6 +1,6 @@
 """MLA: the host's faults, what the stock drafter does, and what is refused."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -9,18 +9,34 @@ from ascend_spec.checkpoint.files import read_config, read_tensors
 from ascend_spec.checkpoint.formats import DraftConfig
 from ascend_spec.checkpoint.rules import Pair
 from ascend_spec.checkpoint.target import Target
+from ascend_spec.reference.tiny_models import HEADS
 from tests.contract.rows.dense import EAGER, SYNC
-from tests.contract.rows.latent import MLA_DRAFT, NO_EXPERTS
+from tests.contract.rows.latent import MLA_DRAFT, NO_EXPERTS, Unscaled
 from tests.harness import workloads
 from tests.harness.compare import TOLERANCE, assert_output_is_the_targets, drafts_by_request
-from tests.harness.engine import Request, Setup, run_in_child
+from tests.harness.engine import BLOCK, Request, Setup, run_in_child
 from tests.hosts.test_host_fixes import WRONG_TEXT
 from tests.hosts.test_refusals import create_config
+from tests.models.experts import DEPTH, change_weights
 
 pytestmark = pytest.mark.emulated
 slow = pytest.mark.slow
 
 SHARDED = Setup(**NO_EXPERTS, **EAGER, **SYNC, pcp=2)
+
+
+@dataclass(frozen=True)
+class Unchunked(Setup):
+    def arguments(self, target, draft):
+        own = {"enable_chunked_prefill": False, "max_num_batched_tokens": self.max_len}
+        own |= {"enable_prefix_caching": self.pcp == 1, "block_size": BLOCK}
+        return super().arguments(target, draft) | own
+
+
+def prompts_beside_a_decode(setup):
+    """Where prefixes are cached, the second prompt has one."""
+    first = workloads.prompt(2 * BLOCK + 9)
+    return [Request(first, 12), Request(first + workloads.prompt(7), 4, arrives_at=2)]
 
 
 def two_chunks(setup):
@@ -37,7 +53,7 @@ def four_rows_beside_two(setup):
     ("setup", "workload", "symptom"),
     [
         (
-            Setup(**NO_EXPERTS, **EAGER, dtype="float16", without_fix="prompt_type"),
+            Unscaled(**NO_EXPERTS, **EAGER, dtype="float16", without_fix="prompt_type"),
             two_chunks,
             "npu_paged_cache_load: unsupported dtypes",
         ),
@@ -48,12 +64,28 @@ def four_rows_beside_two(setup):
             "a query length exceeds S",
             marks=slow,
         ),
+        pytest.param(
+            Unchunked(**NO_EXPERTS, **EAGER, without_fix="whole_prompts"),
+            prompts_beside_a_decode,
+            "too few block-table rows",
+            marks=slow,
+        ),
     ],
-    ids=["prompt_type", "target_angles", "ragged_decode"],
+    ids=["prompt_type", "target_angles", "ragged_decode", "whole_prompts"],
 )
 def test_the_host_fails_without(open_bench, setup, workload, symptom):
     with open_bench(setup) as bench, pytest.raises((AssertionError, RuntimeError), match=symptom):
         bench.run_exactly(workload(setup))
+
+
+@slow
+@pytest.mark.parametrize("pcp", [1, 2])
+def test_without_chunked_prefill(open_bench, pcp):
+    setup = Unchunked(**NO_EXPERTS, **EAGER, pcp=pcp)
+    with open_bench(setup) as bench:
+        run = bench.run_exactly(prompts_beside_a_decode(setup))
+    assert any(len(step["requests"]) == 2 and not all(step["offered"]) for step in run.steps)
+    assert run.cached_tokens[1] == (BLOCK if pcp == 1 else 0)
 
 
 @slow
@@ -63,9 +95,26 @@ def test_a_ragged_batch_whose_rows_divide_evenly(open_bench):
     assert [4, 2] in [step["scheduled"] for step in run.steps]
 
 
+@dataclass(frozen=True)
+class Keen(Setup):
+    """The MTP layer leans on attention, and that on the angles, so that a fault changes the ids."""
+
+    def build(self, folder):
+        def sharpen(weights):
+            attention = f"model.layers.{DEPTH}.self_attn"
+            weights[f"{attention}.o_proj.weight"] *= 4
+            weights[f"{attention}.q_b_proj.weight"].view(HEADS, 192, -1)[:, 128:] *= 4
+
+        target, draft = super().build(folder)
+        change_weights(target, sharpen)
+        return target, draft
+
+
 def shortfalls_of_drafts(run, reference):
     """How far each draft's logit lies below the best, given the drafts before it."""
-    for request, output, drafts in zip(run.requests, run.outputs, drafts_by_request(run), strict=True):
+    for request, output, drafts in zip(
+        run.requests, run.outputs, drafts_by_request(run), strict=True
+    ):
         tokens = request.prompt + output
         _, states = reference.run_target(tokens)
         for row in (draft.row for draft in drafts if draft.row.known <= len(tokens)):
@@ -79,13 +128,13 @@ def shortfalls_of_drafts(run, reference):
     ids=["eager", "graph", "pcp"],
 )
 def test_the_stock_drafter_drafts_wrongly_and_with_many_ops(open_bench, change):
-    """In bfloat16, where the host needs no fix. A draft counts as wrong only beyond a near-tie."""
-    setup = Setup(**NO_EXPERTS, **change, dtype="bfloat16", plugin=False)
+    """The host rounds prompts to bfloat16, so a draft counts as wrong only beyond that rounding."""
+    setup = Keen(**NO_EXPERTS, **change, plugin=False)
     with open_bench(setup) as bench:
         run = bench.engine.generate(workloads.steady(setup), count_ops=True)
-    assert_output_is_the_targets(run, bench.reference, setup.dtype)
+    assert_output_is_the_targets(run, bench.reference, "bfloat16")
     shortfalls = list(shortfalls_of_drafts(run, bench.reference))
-    wrong = sum(shortfall > TOLERANCE[setup.dtype] for shortfall in shortfalls)
+    wrong = sum(shortfall > TOLERANCE["bfloat16"] for shortfall in shortfalls)
     print(f"{wrong} of {len(shortfalls)} drafts are wrong")
     assert wrong
     ops = {len(step["cost"].ops) for step in run.steps if all(step["offered"])}
@@ -93,18 +142,20 @@ def test_the_stock_drafter_drafts_wrongly_and_with_many_ops(open_bench, change):
     assert min(ops) > 50
 
 
+@slow
+def test_ours_drafts_exactly_with_the_same_model(open_bench):
+    with open_bench(Keen(**NO_EXPERTS, **EAGER)) as bench:
+        bench.run_exactly(workloads.steady(bench.setup))
+
+
 @pytest.mark.parametrize(
     ("setup", "change", "message"),
     [
-        (
-            Setup(**NO_EXPERTS),
-            {"enable_chunked_prefill": False, "max_num_batched_tokens": 512},
-            "an MLA target without chunked prefill",
-        ),
+        (Setup(**NO_EXPERTS), {"dtype": "float16"}, "float16 for an MLA target"),
         (SHARDED, {"hf_overrides": {"num_attention_heads": 20}}, "with 20 MLA heads on a rank"),
         (Setup(**MLA_DRAFT), {"hf_overrides": {"num_hidden_layers": 2}}, "inputs of layers 1 to 1"),
     ],
-    ids=["chunks", "heads", "layers"],
+    ids=["float16", "heads", "layers"],
 )
 def test_refusal(tiny_pair, setup, change, message):
     with pytest.raises(RuntimeError, match=f"(?s)UnsupportedSetup: .*{message}"):

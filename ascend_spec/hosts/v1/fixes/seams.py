@@ -9,7 +9,8 @@ from vllm.config import get_layers_from_vllm_config
 from vllm.model_executor.layers.attention import Attention, MLAAttention
 from vllm.v1.request import Request
 
-from ascend_spec.hosts.v1.host_types import AttentionBackend, Runner
+from ascend_spec.hosts.common.wrapping import around
+from ascend_spec.hosts.v1.host_types import AttentionBackend, AttentionMetadata, Runner
 
 if TYPE_CHECKING:
     from vllm_ascend.attention.mla_v1 import AscendMLAImpl
@@ -25,6 +26,18 @@ def latent_backends(runner: Runner) -> list["AscendMLAImpl"]:
     """Those of each MLA layer that is not sparse."""
     layers = get_layers_from_vllm_config(runner.vllm_config, MLAAttention)
     return [layer.impl for layer in layers.values() if not layer.use_sparse]
+
+
+def mark_decodes_as_verifying(runner: Runner) -> None:
+    """MLA allows a decode several rows only in some states of the batch, so it gets one of them."""
+
+    def mark(stock: Callable[..., object], *arguments: AttentionMetadata) -> object:
+        batch = arguments[-1]
+        batch.attn_state = type(batch.attn_state).SpecDecoding
+        return stock(*arguments)
+
+    for backend in latent_backends(runner):
+        around(backend, "mla_preprocess_decode", mark)
 
 
 def draft_offsets(counts: list[int]) -> np.ndarray:

@@ -13,9 +13,11 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         yield from _rules_of_eagle3(config)
     if not config.model_config.use_mla:
         return
-    yield (  # the backend would not attend to a cached prefix, and mistakes a short prompt's rows
-        not config.scheduler_config.enable_chunked_prefill,
-        "an MLA target without chunked prefill: enable chunked prefill",
+    yield (
+        str(config.model_config.dtype) == "torch.float16"
+        and getattr(config.model_config.hf_text_config, "routed_scaling_factor", 1) != 1,
+        "float16 for an MLA target with a routed_scaling_factor, since vLLM then rescales only "
+        "some of its states: pass --dtype bfloat16",
     )
     parallel = config.parallel_config
     heads = config.model_config.get_num_attention_heads(parallel)

@@ -5,15 +5,11 @@ Decode attention is right for any short row, so the runner is given the backend'
 Sharded MLA would also take each such row for a request, if no request of the batch has a cache yet.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import ArrayLike
-from torch import Tensor
 
-from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1.fixes.seams import latent_backends
-from ascend_spec.hosts.v1.host_types import AttentionMetadata, Runner
+from ascend_spec.hosts.v1.fixes.seams import mark_decodes_as_verifying
+from ascend_spec.hosts.v1.host_types import Runner
 
 WRITTEN_FOR = {
     "vllm_ascend.worker.pcp_utils:PCPManager.classify_decode_request_mask": "ef6134c1",
@@ -27,15 +23,7 @@ def is_needed(runner: Runner) -> bool:
 def apply_to_runner(runner: Runner) -> None:
     if runner.pcp_manager.pd_decode_recompute_scheduler_enabled:
         runner.pcp_manager.classify_decode_request_mask = _leading_short_rows
-        for backend in latent_backends(runner):
-            around(backend, "mla_preprocess_decode", _mark_as_verifying)
-
-
-def _mark_as_verifying(
-    stock: Callable[..., object], query: Tensor, kv: Tensor, cache: object, batch: AttentionMetadata
-) -> object:
-    batch.attn_state = type(batch.attn_state).SpecDecoding
-    return stock(query, kv, cache, batch)
+        mark_decodes_as_verifying(runner)
 
 
 def _leading_short_rows(
