@@ -96,11 +96,15 @@ def _adding(bias: Tensor) -> Callable[[nn.Module, object, Tensor], Tensor]:
 
 
 def _find(model: PreTrainedModel, name: str) -> nn.Module | None:
-    """None for a part of an MTP layer that the model was loaded without."""
+    """None for a part of an MTP layer or an encoder that the model was loaded without."""
     layer = re.search(r"layers\.(\d+)\.", name)
     depth = model.config.get_text_config().num_hidden_layers
     if "mtp" in name or (layer and int(layer[1]) >= depth):
         return None
+    if model.config is model.config.get_text_config():  # Qwen3.5 is loaded without its encoder
+        if name.startswith("model.visual."):
+            return None
+        name = name.replace("model.language_model.", "model.")
     try:
         return model.get_submodule(name)
     except AttributeError:
