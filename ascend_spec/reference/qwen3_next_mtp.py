@@ -5,7 +5,6 @@ target's embedding and head. Every norm scales by 1 + its weight.
 """
 
 from collections.abc import Sequence
-from copy import deepcopy
 from pathlib import Path
 
 import torch
@@ -25,7 +24,8 @@ class DenseQwen3NextMtp(DenseDraft):
         super().__init__(target)
         self.weights = _mtp_weights(Path(draft))
         self.body = self.target.model
-        self.layer = deepcopy(next(x for x in self.body.layers if hasattr(x, "self_attn")))
+        index = self.body.config.layer_types.index("full_attention")
+        self.layer = type(self.body.layers[index])(self.body.config, index).requires_grad_(False)
         own = {k.removeprefix(_LAYER): w for k, w in self.weights.items() if k.startswith(_LAYER)}
         self.layer.load_state_dict(_with_experts_stacked(own))
 
