@@ -256,6 +256,7 @@ FAULTS = [
 def test_every_fix_is_shown_to_be_needed():
     assert {path.stem for path in fixes.FILES if path.parent.name == "hybrid"} <= {
         "whole_embedding",
+        "trimmed_blocks",  # in test_hybrid_mooncake.py
         *(fix for fix, *_ in FAULTS),
     }
 

@@ -13,6 +13,8 @@ from tests.models.experts import EXPERT_WIDTH, EXPERTS, change_weights
 # With the MTP layer, these fall into one KV group of attention and two of states.
 LAYERS = ["linear_attention", "linear_attention", "full_attention", "linear_attention"]
 STATE_GROUPS = 2
+# Mooncake counts on the MTP layer sharing its memory with no other, as in the published models.
+OWN_MEMORY = [*LAYERS, "full_attention", "full_attention"]
 MIXTURE = {
     "num_experts": EXPERTS,
     "num_experts_per_tok": 2,
@@ -23,9 +25,10 @@ MIXTURE = {
 
 def sizes(setup):
     """Heads are as large as the published ones. With two KV heads, a state fills 128 keys."""
+    layers = OWN_MEMORY if setup.variant == "own_memory" else LAYERS
     return tiny_models._sizes(setup.kv_heads) | {
-        "num_hidden_layers": len(LAYERS),
-        "layer_types": LAYERS,
+        "num_hidden_layers": len(layers),
+        "layer_types": layers,
         "head_dim": 256,
         "num_attention_heads": 2,
         "linear_num_key_heads": 2,
