@@ -3,9 +3,16 @@
 These are the formulas of the kernels, with padding made fit for attention.
 """
 
+import functools
+
 import numpy as np
 
 from ascend_spec.core.step import Shape, Sizes, StepPlan
+
+
+@functools.cache
+def _position_numbers(count: int) -> np.ndarray:
+    return np.arange(count)[:, None]
 
 
 class KeyLengths:
@@ -22,18 +29,25 @@ class KeyLengths:
         self._padding_rows = shape.rows // shape.reqs
         limit, width = sizes.max_model_len, sizes.verify_width
         # A padding request, or one past the length limit, reads a few keys that it throws away.
-        self._lengths = np.empty((sizes.num_positions, shape.reqs), dtype=np.int64)
-        self._lengths[0] = self._padding_rows
-        self._lengths[1:] = width if self.are_bounds else 1
-        live, skipped = self._lengths[:, : plan.num_reqs], plan.first_block * sizes.layout.span
-        # A prompt chunk's rows reach back before any window, so position 0 has one only to verify.
-        live[0] = plan.lengths - skipped * (plan.drafts > 0)
-        later = plan.lengths + np.arange(1, sizes.num_positions)[:, None]
-        if valid_counts is None:  # attention may be given `width` rows, and each needs a key
-            live[1:] = np.maximum(np.minimum(later, limit) - skipped, width)
+        self._lengths = live = np.empty((sizes.num_positions, shape.reqs), dtype=np.int64)
+        if plan.num_reqs < shape.reqs:
+            self._lengths[0] = self._padding_rows
+            self._lengths[1:] = width if self.are_bounds else 1
+            live = self._lengths[:, : plan.num_reqs]
+        np.add(plan.lengths, _position_numbers(sizes.num_positions), out=live)
+        later = live[1:]
+        if valid_counts is None:
+            np.minimum(later, limit, out=later)
         else:
             later -= np.maximum(plan.drafts + 1 - valid_counts, 0) * (valid_counts > 0)
-            live[1:] = np.where(later <= limit, later - skipped, 1)
+            later[later > limit] = 0
+        if np.count_nonzero(plan.first_block):
+            skipped = plan.first_block * sizes.layout.span
+            # A prompt chunk's rows reach back before any window, so only a verifying one has it.
+            live[0] -= skipped * (plan.drafts > 0)
+            later -= skipped
+        # With bounds, attention may be given `width` rows, and each needs a key.
+        np.maximum(later, width if self.are_bounds else 1, out=later)
 
     def query_ends(self, position: int, rows_each: int = 1) -> list[int]:
         """Where each request's rows end, padding requests included."""

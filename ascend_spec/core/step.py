@@ -1,6 +1,7 @@
 """What the host knows of a step before the sampler's result: the kernels' input."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,8 +28,7 @@ class Sizes:
         return 1 + reqs + (-(-reqs // PLAN_FIELDS) if self.lookup else 0)
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(NamedTuple):
     """The sizes that a graph freezes. Padding is included."""
 
     rows: int  # of position 0
@@ -74,7 +74,9 @@ class StepPlan:
 
     def write_table(self, table: np.ndarray) -> None:
         """Fills [Sizes.plan_rows, PLAN_FIELDS]."""
-        token_starts = self.scheduled.cumsum() - self.scheduled
+        token_starts = self.row_starts
+        if self.is_split:
+            token_starts = self.scheduled.cumsum() - self.scheduled
         columns = [self.row_starts, token_starts, self.computed, self.scheduled]
         columns += [self.drafts, self.known_next, self.half_rows, self.first_block]
         table[0] = 0
