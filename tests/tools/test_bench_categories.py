@@ -68,7 +68,7 @@ def test_every_contender_answers_every_category(tool, pair, tmp_path):
 
 @pytest.mark.slow
 def test_compare_and_accept(tool, pair, tmp_path):
-    work = (*small_engine(*pair), *LOOKUP, "--limit", 4, "--max-tokens", 40, "--json")
+    work = (*small_engine(*pair), *LOOKUP, "--limit", 32, "--max-tokens", 16, "--json")
     code, result = tool("compare", *work, "--against", "reference")
     assert (code, result["equal_drafts"]) == (0, result["compared_drafts"])
     baseline = ("--baseline", tmp_path / "baseline.json")
