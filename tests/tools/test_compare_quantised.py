@@ -47,7 +47,7 @@ def test_a_sabotaged_drafter_fails(tiny_pair):
         assert not faults(engine)
         for fault, field in [
             (("slip", "position"), "positions"),
-            (("poison", "tokens", 0, 1), "logit"),
+            (("poison", "tokens", 0, 1), "the draft"),
         ]:
             engine.call("ask_workers", "sabotage", *fault)
             assert field in str(faults(engine))
