@@ -80,7 +80,8 @@ class Bench:
         try:
             yield
         finally:
-            self.engine.call("repair")
+            if not self.engine.has_failed:  # else a rank may be waiting for one that has stopped
+                self.engine.call("repair")
 
     def __enter__(self):
         return self

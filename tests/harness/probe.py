@@ -7,11 +7,14 @@ an ordering fault.
 import hashlib
 import os
 from contextlib import ExitStack, nullcontext
+from datetime import timedelta
 from unittest.mock import patch
 
 import torch
 import torch_npu
 from torch.utils._pytree import tree_leaves
+from vllm.distributed import get_dp_group
+from vllm_ascend.utils import should_skip_allreduce_across_dp_group
 
 from ascend_spec.observe.taps import Taps
 from ascend_spec_graph.audit import AddressAudit
@@ -27,6 +30,19 @@ def _to_host(value):
     return value.cpu().float().numpy() if isinstance(value, torch.Tensor) else value
 
 
+def _meet_the_other_ranks(runner, for_a_dense_draft):
+    """The host's exchange is on the CPU, with no name and half an hour's patience."""
+    if runner.dp_size == 1 or should_skip_allreduce_across_dp_group(
+        runner.vllm_config, bool(for_a_dense_draft)
+    ):
+        return
+    group, callers = get_dp_group().cpu_group, [None] * runner.dp_size
+    own = "the target's exchange" if for_a_dense_draft is None else "the draft's exchange"
+    torch.distributed.monitored_barrier(group, timedelta(seconds=60))
+    torch.distributed.all_gather_object(callers, own, group)
+    assert len(set(callers)) == 1, f"the ranks are at {callers}"
+
+
 class Probe(sabotage.Saboteur):
     def start_recording(self, count_ops=False):
         runner = self.model_runner
@@ -39,6 +55,7 @@ class Probe(sabotage.Saboteur):
 
         def recorded_agree(*args, **kwargs):
             agreements.append(kwargs.get("is_draft_model"))
+            _meet_the_other_ranks(runner, kwargs.get("is_draft_model"))
             return agree(*args, **kwargs)
 
         def recorded_sample(*args):

@@ -1,6 +1,6 @@
 """Faults to put into a running drafter. Each returns a context manager that holds the fault."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -97,8 +97,16 @@ def poison_when_eager(drafter, name):
 
 
 @_fault(after_capture=True)
+@contextmanager
 def no_draft_graphs(drafter):
-    return patch.object(drafter.core, "graphs", {})
+    with patch.object(drafter.core, "graphs", {}), patch.object(drafter, "use_cuda_graph", False):
+        yield
+
+
+@_fault(after_capture=True)
+def rank_1_never_agrees(drafter):
+    agree = drafter._ranks.agree if drafter.runner.dp_rank != 1 else lambda shape: [shape] * 2
+    return patch.object(drafter._ranks, "agree", agree)
 
 
 def _script_of(scripts, name):

@@ -33,6 +33,8 @@ ROWS |= {
     Setup(**GLM, tp=2, dcp=2, kv_heads=1, **EAGER): NOTHING,
     Setup(**QWEN, **DP, ascend="lmhead_tp", **EAGER): NOTHING,
     Setup(**QWEN, **FLASHCOMM): NOTHING,
+    Setup(**MINIMAX, **FLASHCOMM, **EAGER): NOTHING,
+    Setup(family="qwen3", tp=2, ascend="flashcomm", **EAGER): NOTHING,
     Setup(method="eagle", tp=2, draft_tp=1): NOTHING,
     Setup(tp=2, draft_tp=1, **EAGER): NOTHING,
 }

@@ -1,0 +1,117 @@
+"""The table of docs/support.md says what the launch check and the engine tests do."""
+
+import json
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tests.contract.rows import ROWS
+from tests.contract.rows.dense import MTP
+from tests.contract.rows.experts import DEEPSEEK, GLM, MINIMAX, QWEN
+from tests.contract.rows.hybrid import Hybrid
+from tests.contract.rows.sliding import Sliding
+from tests.contract.rows.sparse import Sparse
+from tests.harness.engine import BLOCK, Setup, _in_a_fork, run_in_child
+from tests.harness.images import WithImages
+from tests.hosts import test_hand_over, test_mooncake
+
+PAGE = Path(__file__).parents[1] / "docs/support.md"
+
+# For each line of the table, the set-ups of its tiny checkpoints. The first is launched.
+MODELS = {
+    "Llama, Qwen3": [Setup(), Setup(family="qwen3"), Setup(method="eagle")],
+    "MiMo": [Setup(**MTP)],
+    "Qwen3-MoE": [Setup(**QWEN)],
+    "MiniMax-M2": [Setup(**MINIMAX)],
+    "DeepSeek-V3, R1, V3.1": [Setup(**DEEPSEEK)],
+    "GLM-4.5 to 4.7": [Setup(**GLM)],
+    "DeepSeek-V3.2, GLM-5": [Sparse()],
+    "Qwen3-Next": [Hybrid()],
+    "Qwen3.5": [Hybrid(family="qwen3_5", variant="moe")],
+    "Qwen3-VL": [WithImages(family="qwen3_vl_moe"), WithImages()],
+    "Qwen3-Omni": [WithImages(family="qwen3_omni")],
+    "Kimi-K2, K2.5": [WithImages(family="kimi_k25"), Setup(family="deepseek_v3")],
+    "Mistral": [Sliding()],
+    "gpt-oss": [Sliding(family="gpt_oss")],
+}
+# For each column: what to launch it with, and whether a set-up has it.
+FEATURES = {
+    "One card": ({}, lambda s: s.tp * s.dp * s.pcp == 1),
+    "TP": ({"tp": 2}, lambda s: s.tp > 1),
+    "DP, EP": ({"dp": 2, "ep": True}, lambda s: s.dp > 1 and s.ep),
+    "FlashComm": ({"tp": 2, "ep": True, "ascend": "flashcomm"}, lambda s: s.ascend == "flashcomm"),
+    "PCP": ({"pcp": 2}, lambda s: s.pcp > 1),
+    "DCP": ({"tp": 4, "dcp": 2, "interleave": BLOCK}, lambda s: s.dcp > 1),
+    "Quantised": ({"dtype": "bfloat16"}, lambda s: hasattr(s, "weights")),
+    "KV transfer": ({"role": "consumer"}, lambda s: s.role),
+}
+DENSE = ("llama", "qwen2", "mistral")
+ENGINES = [
+    *ROWS,
+    *(node.values[0] for node in test_hand_over.DECODE_NODES),
+]
+ENGINES += [Setup(**test_mooncake.SPARSE, role="consumer")]
+
+
+def documented(model):
+    lines = [re.split(r" *\| *", line)[1:-1] for line in PAGE.read_text().splitlines()]
+    header = next(cells for cells in lines if cells[:1] == ["Target"])
+    own = next(cells for cells in lines if cells[:1] == [model])
+    return {name: cell for name, cell in zip(header, own, strict=True) if name in FEATURES}
+
+
+def _refusal(arguments):
+    from vllm import EngineArgs
+
+    try:
+        EngineArgs(**arguments).create_engine_config()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return ""
+
+
+def _refusals(launches):
+    """Each in a fork, as the host keeps its settings in globals. The first warms up the rest."""
+    from vllm import EngineArgs
+
+    EngineArgs(**launches["One card"]).create_model_config()
+    return {name: _in_a_fork(lambda own=own: _refusal(own)) for name, own in launches.items()}
+
+
+def with_four_heads(config):
+    """So that every tiny model can be split four ways. No weights are read."""
+    text = config.get("text_config", config)
+    if text.get("num_attention_heads", 4) < 4:
+        text["num_attention_heads"] = 4
+    return config
+
+
+def launch(setup, feature, pair, folder):
+    changes = FEATURES[feature][0] | ({"ep": False} if setup.family in DENSE else {})
+    if feature == "DCP" and isinstance(setup, Sparse):  # the host's own rule
+        changes["tp"] = changes["dcp"]
+    target = shutil.copytree(pair[0], folder / feature, ignore=lambda *_: ["model.safetensors"])
+    config = target / "config.json"
+    config.write_text(json.dumps(with_four_heads(json.loads(config.read_text()))))
+    if feature == "Quantised":  # this file alone switches the host's format on
+        (target / "quant_model_description.json").write_text('{"lm_head.weight": "FLOAT"}')
+    draft = target if pair[0] == pair[1] else pair[1]
+    return replace(setup, **changes).arguments(target, draft) | {"max_model_len": setup.max_len}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_table_is_the_launchs_verdict(model, tiny_pair, tmp_path):
+    setup, kinds = MODELS[model][0], {(own.method, own.family) for own in MODELS[model]}
+    launches = {name: launch(setup, name, tiny_pair(setup), tmp_path) for name in FEATURES}
+    refusals, found = run_in_child(_refusals, launches), {}
+    engines = [each for each in ENGINES if (each.method, each.family) in kinds]
+    for name, (_, has_it) in FEATURES.items():
+        is_tested = any(map(has_it, engines))
+        found[name] = "refused" if refusals[name] else "tested" if is_tested else "untested"
+    assert all(cause.startswith("UnsupportedSetup") for cause in refusals.values() if cause), (
+        refusals
+    )
+    assert found == documented(model), refusals
