@@ -30,7 +30,7 @@ MODELS = {
     "GLM-4.5 to 4.7": [Setup(**GLM)],
     "DeepSeek-V3.2, GLM-5": [Sparse()],
     "Qwen3-Next": [Hybrid()],
-    "Qwen3.5": [Hybrid(family="qwen3_5", variant="moe")],
+    "Qwen3.5": [Hybrid(family="qwen3_5", variant="moe", images=True)],
     "Qwen3-VL": [WithImages(family="qwen3_vl_moe"), WithImages()],
     "Qwen3-Omni": [WithImages(family="qwen3_omni")],
     "Kimi-K2, K2.5": [WithImages(family="kimi_k25"), Setup(family="deepseek_v3")],
@@ -53,7 +53,7 @@ ENGINES = [
     *ROWS,
     *(node.values[0] for node in test_hand_over.DECODE_NODES),
 ]
-ENGINES += [Setup(**test_mooncake.SPARSE, role="consumer")]
+ENGINES += [Setup(**test_mooncake.SPARSE, role="consumer"), Hybrid(role="consumer")]
 
 
 def documented(model):
