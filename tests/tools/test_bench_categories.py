@@ -71,6 +71,6 @@ def test_compare_and_accept(tool, pair, tmp_path):
     work = (*small_engine(*pair), *LOOKUP, "--limit", 32, "--max-tokens", 16, "--json")
     code, result = tool("compare", *work, "--against", "reference")
     assert (code, result["equal_drafts"]) == (0, result["compared_drafts"])
-    baseline = ("--baseline", tmp_path / "baseline.json")
-    assert tool("accept", *work, *baseline, "--update")[0] == 0
-    assert tool("accept", *work, *baseline)[0] == 0
+    code, result = tool("accept", *work, "--baseline", tmp_path / "baseline.json", "--update")
+    assert code == 0
+    assert result["graph_replays"] > 0
