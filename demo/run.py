@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from demo.server import PROMPTS, TARGET, Server, serve
 
-# The answer repeats most of this, so the lookup can draft it.
+# The answer repeats parts of this, so the lookup can draft it.
 EDIT = (
     "Repeat this note, with Monday in place of Friday:\n\n"
     "The Tallinn office will replace its badge readers on Friday. Bring your old badge to "
