@@ -3,8 +3,8 @@
 import pytest
 
 from tests.contract.rows.dense import EAGER, SYNC
-from tests.contract.rows.experts import GLM
-from tests.harness import workloads
+from tests.contract.rows.experts import DEEPSEEK, DP, GLM
+from tests.harness import hand_over, workloads
 from tests.harness.engine import Request, Setup, grouped
 
 pytestmark = [pytest.mark.emulated, pytest.mark.slow]
@@ -30,3 +30,23 @@ def test_a_rank_out_of_step_fails_by_name(open_bench, setup):
         pytest.raises(RuntimeError, match=r"(?s)rank 1.*all_gather|Rank 1 failed to pass"),
     ):
         bench.run_exactly(workloads.steady(setup))
+
+
+class AlwaysMC2(Setup):
+    def arguments(self, target, draft):
+        """A full batch then fits the largest graph, and with it the capacity of MC2."""
+        return super().arguments(target, draft) | {"max_num_seqs": 4}
+
+
+def test_a_decode_node_with_mc2_drafts_on_unequal_ranks_with_no_exchange(open_bench):
+    setup = AlwaysMC2(**DEEPSEEK, **DP, chip="A3", role="consumer")
+    beside = [Request(workloads.prompt(3 + i), 12, arrives_at=3 * i) for i in range(2)]
+    with open_bench(setup) as bench:
+        run = bench.run_exactly(hand_over.handed_over(setup, "async"), beside=beside)
+    assert all(step["replayed"] for step, _ in hand_over.first_rows(run))
+    steps = run.steps + run.beside[0].steps
+    assert not all(step["replayed"] for step in steps)
+    exchange = ("all_reduce", (2, setup.dp))
+    assert all(
+        exchange not in step["target_collectives"] + step["draft_collectives"] for step in steps
+    )

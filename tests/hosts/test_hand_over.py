@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.contract.rows.latent import DCP, DEEPSEEK, NO_EXPERTS
+from tests.contract.rows.latent import DCP, NO_EXPERTS
 from tests.harness import hand_over, lossless, workloads
 from tests.harness.engine import Request, Setup, grouped
 from tests.harness.hand_over import assert_no_phantom_drafts, first_rows, handed_over
@@ -16,10 +16,6 @@ DECODE_NODES = [
         in_ci="replays_the_graph[-async whole_blocks tails_beside grammars[-grammars",
     ),
     grouped(Setup(**NO_EXPERTS, **DCP, role="consumer", interleave=128), in_ci=""),
-    # With MC2, the host's data-parallel ranks do not agree on their rows.
-    grouped(
-        Setup(**DEEPSEEK, role="consumer", dp=2, ep=True, chip="A3", dtype="bfloat16"), in_ci=""
-    ),
 ]
 
 
