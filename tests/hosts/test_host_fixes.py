@@ -16,18 +16,15 @@ from tests.harness.engine import Setup
 
 pytestmark = pytest.mark.emulated  # on an NPU, a bad index can take the card down
 
-FIXES = [  # each other folder has a test module of its own, and test_server_fixes.py has these five
+IN_OTHER_MODULES = {  # as is every fix of the other folders
+    *("grammar_backends", "grammar_errors", "outlines_end", "paused_steps"),
+    *("stale_prompt_logprobs", "draft_length_limit"),
+}
+FIXES = [
     path.stem
     for path in fixes.FILES
     if path.parent.name in ("parallel", "sampling", "scheduler")
-    and path.stem
-    not in (
-        "grammar_backends",
-        "grammar_errors",
-        "outlines_end",
-        "paused_steps",
-        "stale_prompt_logprobs",
-    )
+    and path.stem not in IN_OTHER_MODULES
 ]
 PCP = Setup(pcp=2, mode="NONE", asynchronous=False)
 WRONG_TEXT = "output token .* is not the reference's"
