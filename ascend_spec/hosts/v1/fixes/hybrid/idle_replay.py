@@ -11,6 +11,7 @@ from ascend_spec.hosts.v1.fixes.hybrid._states import builders, has_states
 from ascend_spec.hosts.v1.host_types import Runner
 
 WRITTEN_FOR = {
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._dummy_run": "ea279b5b",
     "vllm_ascend.ops.gdn_attn_builder:AscendGDNAttentionMetadataBuilder._reset_spec_decode_graph_inputs": "21c55a45",
 }
 

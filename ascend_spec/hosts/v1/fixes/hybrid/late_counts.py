@@ -11,6 +11,7 @@ from ascend_spec.hosts.v1.fixes.hybrid._states import has_states
 from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep
 
 WRITTEN_FOR = {
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._update_states": "b7c82d27",
     "vllm.v1.worker.gpu_model_runner:GPUModelRunner._update_states_after_model_execute": "b811cf49",
 }
 

@@ -14,6 +14,8 @@ from ascend_spec.hosts.v1.fixes.hybrid._states import has_states
 from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep
 
 WRITTEN_FOR = {
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._update_states": "b7c82d27",
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._prepare_inputs": "e0ff753a",
     "vllm_ascend.worker.model_runner_v1:NPUModelRunner._update_states_after_model_execute": "204ee452",
     "vllm_ascend.worker.model_runner_v1:NPUModelRunner._sync_num_accepted_tokens": "4a4cb53a",
     "vllm.v1.worker.mamba_utils:collect_mamba_copy_meta": "b8153bac",
