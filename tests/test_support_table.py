@@ -44,7 +44,7 @@ FEATURES = {
     "DP, EP": ({"dp": 2, "ep": True}, lambda s: s.dp > 1 and s.ep),
     "FlashComm": ({"tp": 2, "ep": True, "ascend": "flashcomm"}, lambda s: s.ascend == "flashcomm"),
     "PCP": ({"pcp": 2}, lambda s: s.pcp > 1),
-    "DCP": ({"tp": 4, "dcp": 2, "interleave": BLOCK}, lambda s: s.dcp > 1),
+    "DCP": ({"tp": 2, "dcp": 2, "kv_heads": 1, "interleave": BLOCK}, lambda s: s.dcp > 1),
     "Quantised": ({"dtype": "bfloat16"}, lambda s: hasattr(s, "weights")),
     "KV transfer": ({"role": "consumer"}, lambda s: s.role),
 }
@@ -82,17 +82,16 @@ def _refusals(launches):
 
 
 def with_four_heads(config):
-    """So that every tiny model can be split four ways. No weights are read."""
+    """So that every tiny model can be split over ranks. No weights are read."""
     text = config.get("text_config", config)
     if text.get("num_attention_heads", 4) < 4:
         text["num_attention_heads"] = 4
     return config
 
 
-def launch(setup, feature, pair, folder):
+def launch(setup, feature, tiny_pair, folder):
     changes = FEATURES[feature][0] | ({"ep": False} if setup.family in DENSE else {})
-    if feature == "DCP" and isinstance(setup, Sparse):  # the host's own rule
-        changes["tp"] = changes["dcp"]
+    pair = tiny_pair(replace(setup, kv_heads=changes.get("kv_heads", setup.kv_heads)))
     target = shutil.copytree(pair[0], folder / feature, ignore=lambda *_: ["model.safetensors"])
     config = target / "config.json"
     config.write_text(json.dumps(with_four_heads(json.loads(config.read_text()))))
@@ -105,13 +104,12 @@ def launch(setup, feature, pair, folder):
 @pytest.mark.parametrize("model", MODELS)
 def test_the_table_is_the_launchs_verdict(model, tiny_pair, tmp_path):
     setup, kinds = MODELS[model][0], {(own.method, own.family) for own in MODELS[model]}
-    launches = {name: launch(setup, name, tiny_pair(setup), tmp_path) for name in FEATURES}
+    launches = {name: launch(setup, name, tiny_pair, tmp_path) for name in FEATURES}
     refusals, found = run_in_child(_refusals, launches), {}
     engines = [each for each in ENGINES if (each.method, each.family) in kinds]
     for name, (_, has_it) in FEATURES.items():
         is_tested = any(map(has_it, engines))
         found[name] = "refused" if refusals[name] else "tested" if is_tested else "untested"
-    assert all(cause.startswith("UnsupportedSetup") for cause in refusals.values() if cause), (
-        refusals
-    )
+    for name, cause in refusals.items():  # the host's own would be of the tiny model's sizes
+        assert not cause or cause.startswith("UnsupportedSetup"), f"{name}: {cause}"
     assert found == documented(model), refusals
