@@ -30,6 +30,9 @@ def engine_arguments(launch: Launch) -> EngineArgs:
             "The tools start every rank themselves, on this machine: give --data-parallel-size "
             "alone. For a launch on several machines, use accept or bench with --url."
         )
+    graphs = given.compilation_config
+    if graphs.cudagraph_capture_sizes or graphs.max_cudagraph_capture_size:
+        given = _without_default(given, launch, "cudagraph_capture_sizes")
     additional = dict(given.additional_config or {})
     options = additional.pop(SECTION, {})
     if launch.drafter == "ours":
@@ -43,6 +46,12 @@ def engine_arguments(launch: Launch) -> EngineArgs:
         enforce_eager=given.enforce_eager or launch.eager,
         worker_extension_cls=launch.observer,
     )
+
+
+def _without_default(given: EngineArgs, launch: Launch, name: str) -> EngineArgs:
+    """vLLM refuses a setting that it gets in two ways, so ours gives way to the user's."""
+    is_ours = name in launch.defaults and getattr(given, name) == launch.defaults[name]
+    return replace(given, **{name: None}) if is_ours else given
 
 
 def serve_arguments(words: Sequence[str]) -> tuple[EngineArgs, bool]:
