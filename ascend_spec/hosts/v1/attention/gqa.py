@@ -44,6 +44,11 @@ class PagedAttention:
         return metadata
 
 
+def repeat_rows(query: Tensor, copies: int) -> Tensor:
+    """[rows, heads, size] to [rows * copies, heads, size], with each row's copies together."""
+    return query[:, None].expand(-1, copies, -1, -1).contiguous().flatten(0, 1)
+
+
 def _attend_within_bounds(
     stock: Callable[..., Tensor],
     query: Tensor,
@@ -62,7 +67,7 @@ def _attend_within_bounds(
         return stock(query, key, value, cache, metadata, output)
     requests = len(exact_rows)
     copies = metadata.actual_seq_lengths_q[0]
-    repeated = query[:requests, None].expand(-1, copies, -1, -1).contiguous().flatten(0, 1)
+    repeated = repeat_rows(query[:requests], copies)
     attended = stock(repeated, key, value, cache, metadata, torch.empty_like(repeated))
     torch.index_select(attended, 0, exact_rows, out=output[:requests])
     return output

@@ -19,6 +19,7 @@ from ascend_spec.core.seams import Position
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.attention.angles import Angles
 from ascend_spec.hosts.v1.attention.context_parallel import ShardMasks
+from ascend_spec.hosts.v1.attention.gqa import repeat_rows
 from ascend_spec.hosts.v1.host_types import Runner
 
 
@@ -168,8 +169,5 @@ def _attend_within_bounds(
     if (exact_rows := metadata.decode.exact_rows) is None:
         return stock(latent_query, rotary_query, *rest)
     copies = metadata.decode.actual_seq_lengths_q[0]
-    repeated = (
-        part[:, None].expand(-1, copies, -1, -1).contiguous().flatten(0, 1)
-        for part in (latent_query, rotary_query)
-    )
+    repeated = (repeat_rows(part, copies) for part in (latent_query, rotary_query))
     return stock(*repeated, *rest).index_select(0, exact_rows)

@@ -40,6 +40,18 @@ def mark_decodes_as_verifying(runner: Runner) -> None:
         around(backend, "mla_preprocess_decode", mark)
 
 
+def keep_out_of_decode_graphs(runner: Runner, applies: Callable[[], bool]) -> None:
+    """A real batch to which this applies is no uniform decode, whatever its shape."""
+
+    def choose_graph(stock: Callable[..., object], **batch: object) -> object:
+        is_dummy = batch.get("force_uniform_decode") is not None  # the batch's rows are stale
+        if not is_dummy and applies():
+            batch["force_uniform_decode"] = False
+        return stock(**batch)
+
+    around(runner, "_determine_batch_execution_and_padding", choose_graph)
+
+
 def draft_offsets(counts: list[int]) -> np.ndarray:
     """For each draft of a batch, its position within its own request's."""
     return np.arange(sum(counts)) - np.repeat(np.cumsum(counts) - counts, counts)

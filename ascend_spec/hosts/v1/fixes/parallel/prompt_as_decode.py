@@ -4,12 +4,10 @@ The sharded backend treats it as a prefill, and builds none of what that graph's
 The drafter takes the runner's verdict, so this one rule serves both.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from vllm_ascend.utils import is_pd_decode_recompute_scheduler_enabled
 
-from ascend_spec.hosts.common.wrapping import around
+from ascend_spec.hosts.v1.fixes.seams import keep_out_of_decode_graphs
 from ascend_spec.hosts.v1.host_types import Runner
 
 WRITTEN_FOR = {
@@ -27,10 +25,4 @@ def apply_to_runner(runner: Runner) -> None:
         left = (batch.num_prompt_tokens - batch.num_computed_tokens_cpu)[: batch.num_reqs]
         return bool(np.any(left > may_be_left))
 
-    def choose_graph(stock: Callable[..., object], **batch: object) -> object:
-        is_dummy = batch.get("force_uniform_decode") is not None  # the batch's rows are stale
-        if not is_dummy and any_in_prompt():
-            batch["force_uniform_decode"] = False
-        return stock(**batch)
-
-    around(runner, "_determine_batch_execution_and_padding", choose_graph)
+    keep_out_of_decode_graphs(runner, any_in_prompt)
