@@ -1,8 +1,16 @@
 PYTHON ?= python3
-BIN := .venv/bin
-REQUIREMENTS := ascend_spec/emulator/requirements.txt
+# The release of vllm-ascend. zsh has a HOST of its own, so only the command line sets this one.
+HOST := 0.23
+VENV := .venv$(if $(filter-out 0.23,$(HOST)),-$(HOST))
+BIN := $(VENV)/bin
+SHARED_PINS := ascend_spec/emulator/requirements.txt
+HOST_PINS := ascend_spec/emulator/requirements-$(HOST).txt
 LIKE_HARDWARE := ascend_spec/emulator/like-hardware.txt
 SITE_PACKAGES = $$($(BIN)/python -c "import sysconfig; print(sysconfig.get_path('purelib'))")
+
+ifeq ($(wildcard $(HOST_PINS)),)
+$(error HOST must be 0.23 or 0.35, not "$(HOST)")
+endif
 
 # With a real torch_npu, the venv borrows the machine's own torch, vllm and vllm-ascend.
 HAS_NPU := $(shell $(PYTHON) -I -c "from importlib.util import find_spec as f; print(f('torch_npu') and 'yes' or '')")
@@ -10,16 +18,16 @@ RUN := $(if $(HAS_NPU),$(BIN)/python,$(BIN)/ascend-spec emulate -- python)
 
 .PHONY: setup demo test test-slow lint
 
-setup: .venv/installed
+setup: $(VENV)/installed
 
-.venv/installed: $(REQUIREMENTS) $(LIKE_HARDWARE) requirements-dev.txt pyproject.toml
+$(VENV)/installed: $(SHARED_PINS) $(HOST_PINS) $(LIKE_HARDWARE) requirements-dev.txt pyproject.toml
 ifeq ($(HAS_NPU),)
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install $$(grep '^torch==' $(REQUIREMENTS))
-	$(BIN)/pip install --no-deps -r $(REQUIREMENTS)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install $$(grep '^torch==' $(SHARED_PINS))
+	$(BIN)/pip install --no-deps -r $(SHARED_PINS) -r $(HOST_PINS)
 	$(BIN)/pip install --no-deps --upgrade --target "$(SITE_PACKAGES)/ascend-spec-like-hardware" -r $(LIKE_HARDWARE)
 else
-	$(PYTHON) -m venv --system-site-packages .venv
+	$(PYTHON) -m venv --system-site-packages $(VENV)
 endif
 	$(BIN)/pip install --no-warn-conflicts -r requirements-dev.txt -e .
 ifeq ($(HAS_NPU),)

@@ -8,7 +8,7 @@ from pathlib import Path
 from ascend_spec.emulator import vendor
 
 SITE = Path(__file__).parent / "site"
-REQUIREMENTS = Path(__file__).parent / "requirements.txt"
+HOSTS = ("0.23", "0.35")  # releases of vllm-ascend. The first is the default
 MEMORY_VARIABLE = "ASCEND_SPEC_EMULATED_GIB"
 LIKE_HARDWARE_VARIABLE = "ASCEND_SPEC_LIKE_HARDWARE"
 CHIP_VARIABLE = "ASCEND_SPEC_EMULATED_CHIP"
@@ -27,6 +27,12 @@ _DEFAULTS = {
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_NO_USAGE_STATS": "1",
 }
+
+
+def requirements(host: str) -> str:
+    """What to install for that release, as a file for pip."""
+    names = ("requirements.txt", f"requirements-{host}.txt")
+    return "".join(Path(__file__).with_name(name).read_text() for name in names)
 
 
 def real_torch_npu() -> Path | None:

@@ -61,3 +61,6 @@ def test_help_imports_nothing_slow():
 
 def test_requirements_pin_the_host():
     assert {"vllm==0.23.0", "vllm_ascend==0.23.0"} <= set(run("requirements").stdout.split())
+    newer = set(run("requirements", "--host", "0.35").stdout.split())
+    assert {"vllm==0.35.0", "vllm_ascend==0.35.0rc1", "torch==2.13.0"} <= newer
+    assert "vllm==0.23.0" not in newer

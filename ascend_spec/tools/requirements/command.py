@@ -7,4 +7,4 @@ from ascend_spec.tools.output import Outcome
 
 
 def run(args: Namespace) -> Outcome:
-    return Outcome(True, launcher.REQUIREMENTS.read_text().rstrip("\n"), {})
+    return Outcome(True, launcher.requirements(args.host).rstrip("\n"), {})
