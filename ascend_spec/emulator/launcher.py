@@ -1,9 +1,13 @@
 """Prepares the environment in which a command, and its children, see the emulated NPU."""
 
+import functools
 import os
 from collections.abc import Mapping
+from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
+
+from packaging.version import Version
 
 from ascend_spec.emulator import vendor
 
@@ -57,6 +61,20 @@ def is_like_hardware() -> bool:
     return os.environ.get(LIKE_HARDWARE_VARIABLE) == "1"
 
 
+@functools.cache
+def has_runner_v2() -> bool:
+    """Whether the installed vllm-ascend is one of those that have dropped the first runner."""
+    try:
+        return Version(metadata.version("vllm_ascend")).release >= (0, 35)
+    except metadata.PackageNotFoundError:
+        return False
+
+
+def runs_triton() -> bool:
+    """Runner V2 prepares its inputs and samples with Triton kernels, so it has them in any mode."""
+    return is_like_hardware() or has_runner_v2()
+
+
 def chip() -> str:
     """The kind of Atlas card that this process sees."""
     name = os.environ.get(CHIP_VARIABLE, CHIPS[0])
@@ -69,7 +87,7 @@ def environment(
     base: Mapping[str, str], memory_gib: float, like_hardware: bool = False
 ) -> dict[str, str]:
     """`base` may be that of either mode. Raises `vendor.NotInstalled` if the mode cannot run."""
-    if like_hardware:
+    if like_hardware or has_runner_v2():
         vendor.folder()
     env = {**_DEFAULTS, **base, MEMORY_VARIABLE: str(memory_gib)}
     env[LIKE_HARDWARE_VARIABLE] = str(int(like_hardware))

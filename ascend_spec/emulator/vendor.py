@@ -34,8 +34,8 @@ def folder() -> Path:
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--upgrade"]
     command = shlex.join([*pip, "--target", str(target), "-r", str(REQUIREMENTS)])
     raise NotInstalled(
-        f"--like-hardware needs Triton and torch_npu's graph compiler. To install them, run:\n"
-        f"  {command}"
+        "--like-hardware needs Triton and torch_npu's graph compiler, and vllm-ascend 0.35 always "
+        f"needs Triton. To install them, run:\n  {command}"
     )
 
 

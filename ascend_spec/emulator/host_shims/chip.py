@@ -20,5 +20,17 @@ def _follow_the_emulator(utils: ModuleType) -> None:
     wrapt.wrap_function_wrapper(utils, "check_ascend_device_type", check)
 
 
+def _stand_in_for_the_build(config: ModuleType) -> None:
+    def check(wrapped: Callable[..., None], _: object, args: tuple, kwargs: dict) -> None:
+        config.get_device_config.cache_clear()  # for a fork, as above
+        wrapped()
+
+    vars(config)["_device_type_from_build_info"] = lambda: config.AscendDeviceType[launcher.chip()]
+    wrapt.wrap_function_wrapper(config, "check_ascend_device_type", check)
+
+
 def register() -> None:
-    wrapt.register_post_import_hook(_follow_the_emulator, "vllm_ascend.utils")
+    if launcher.has_runner_v2():
+        wrapt.register_post_import_hook(_stand_in_for_the_build, "vllm_ascend.device.device_config")
+    else:
+        wrapt.register_post_import_hook(_follow_the_emulator, "vllm_ascend.utils")

@@ -1,4 +1,4 @@
-"""The default mode: the host takes its branches for no Triton, custom ops or graph compiler."""
+"""The default mode: no custom ops, no graph compiler, and no Triton if the host can do without."""
 
 import sys
 from collections.abc import Callable
@@ -60,7 +60,9 @@ def _replace_triton_kernel(module: ModuleType) -> None:
 def register() -> None:
     if launcher.is_like_hardware():
         return
-    sys.modules.setdefault("triton", None)  # type: ignore[arg-type]  # a CUDA Triton is no use here
     settings.restrict(_COMPILER_FEATURES)
     wrapt.register_post_import_hook(_disable_cann_ops, "vllm_ascend.utils")
+    if launcher.runs_triton():
+        return
+    sys.modules.setdefault("triton", None)  # type: ignore[arg-type]  # a CUDA Triton is no use here
     wrapt.register_post_import_hook(_replace_triton_kernel, "vllm.v1.worker.block_table")

@@ -61,5 +61,5 @@ def _define(module: ModuleType) -> None:
 
 
 def register() -> None:
-    if not launcher.is_like_hardware():
+    if not launcher.runs_triton():
         wrapt.register_post_import_hook(_define, "vllm_ascend.patch.worker.patch_minimax_m2")

@@ -116,6 +116,6 @@ def _replace_in_the_norm(module: ModuleType) -> None:
 
 
 def register() -> None:
-    if not launcher.is_like_hardware():
+    if not launcher.runs_triton():
         wrapt.register_post_import_hook(_replace_in_the_layer, "vllm_ascend.ops.gdn")
         wrapt.register_post_import_hook(_replace_in_the_norm, "vllm_ascend.ops.layernorm")

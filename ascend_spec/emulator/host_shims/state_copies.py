@@ -109,7 +109,7 @@ def _replace(module_name: str, **members: object) -> None:
 
 
 def register() -> None:
-    if launcher.is_like_hardware():
+    if launcher.runs_triton():
         return
     _replace("vllm_ascend.ops.triton.batch_memcpy", batch_memcpy_kernel=_Kernel(batch_memcpy))
     _replace(

@@ -13,6 +13,7 @@ from ascend_spec.emulator.ops.registry import (
     require,
     require_contiguous,
     require_one_float_type,
+    require_whole_blocks,
 )
 
 UNLIMITED = 2147483647
@@ -162,7 +163,9 @@ class AttentionCall:
         require(self.input_layout in layouts, f"layout {self.input_layout} is not emulated")
         require(self.antiquant_scale is None, "a quantised KV cache is not emulated")
         require_one_float_type(self.query, self.key, self.value)
-        require_contiguous(key=self.key, value=self.value, block_table=self.block_table)
+        require_contiguous(block_table=self.block_table)
+        require_layout = require_contiguous if self.block_table is None else require_whole_blocks
+        require_layout(key=self.key, value=self.value)
         self._check_heads()
         if self.query_rope is not None or self.key_rope is not None:
             self._check_rotary_parts(self.query_rope, self.key_rope)
@@ -190,7 +193,7 @@ class AttentionCall:
         if query_rope is None or key_rope is None:
             raise ContractError("query_rope and key_rope must come together")
         require_one_float_type(self.query, query_rope, key_rope)
-        require_contiguous(key_rope=key_rope)
+        (require_whole_blocks if self.is_latent else require_contiguous)(key_rope=key_rope)
         sizes = {self.query.shape[-1], self.key.shape[-1], self.value.shape[-1]}
         require(sizes in ({128}, {LATENT_SIZE}), "with rotary parts, the head size is 128 or 512")
         for name, whole, part in (("query", self.query, query_rope), ("key", self.key, key_rope)):

@@ -154,7 +154,7 @@ define(
     lambda x, *_: x.new_empty(x.shape),
     _check_rotary_mul,
 )
-if not launcher.is_like_hardware():  # the host has no branch that does without this Triton kernel
+if not launcher.runs_triton():  # the host has no branch that does without this Triton kernel
     define(
         "vllm::triton_split_qkv_rmsnorm_mrope(Tensor qkv, Tensor q_weight, Tensor k_weight,"
         " Tensor cos_sin, int num_q_heads, int num_kv_heads, int head_size, float eps,"

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverloadPacket
 
+from ascend_spec.emulator import launcher
 from ascend_spec.emulator.device.dispatch import run_op
 from ascend_spec.emulator.device.work import DeviceError
 
@@ -35,6 +36,13 @@ def require(holds: object, rule: str) -> None:
 def require_contiguous(**tensors: Tensor | None) -> None:
     for name, tensor in tensors.items():
         require(tensor is None or tensor.is_contiguous(), f"{name} must be contiguous")
+
+
+def require_whole_blocks(**caches: Tensor) -> None:
+    """The CANN of vllm-ascend 0.35 lets the blocks of a paged cache lie apart. Older ones do not."""
+    if launcher.has_runner_v2():
+        caches = {f"each block of {name}": cache[:1] for name, cache in caches.items()}
+    require_contiguous(**caches)
 
 
 def require_one_float_type(*tensors: Tensor) -> None:
