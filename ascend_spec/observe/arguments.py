@@ -1,5 +1,6 @@
 """Turns a launch, with vLLM's own flags, into engine arguments."""
 
+import importlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NoReturn
@@ -9,6 +10,7 @@ from vllm.config import CUDAGraphMode
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from ascend_spec.config import SECTION
+from ascend_spec.hosts.common import adapter
 from ascend_spec.observe.runs import CouldNotRun, Launch
 
 _OWN_OPTIONS = {"model": "--draft", "method": "--method", "num_speculative_tokens": "-k"}
@@ -56,13 +58,11 @@ def _without_default(given: EngineArgs, launch: Launch, name: str) -> EngineArgs
 
 def serve_arguments(words: Sequence[str]) -> tuple[EngineArgs, bool]:
     """Of the words after `vllm serve`, by that command's own parser. And --headless."""
-    from vllm.entrypoints.openai.cli_args import make_arg_parser, validate_parsed_serve_args
-
-    parser = _Parser()
-    make_arg_parser(parser.add_subparsers(dest="subparser").add_parser("serve"))
+    serve, parser = importlib.import_module(adapter.load("watch").SERVE_FLAGS), _Parser()
+    serve.make_arg_parser(parser.add_subparsers(dest="subparser").add_parser("serve"))
     given = parser.parse_args(["serve", *words])
     given.model = given.model_tag or given.model
-    validate_parsed_serve_args(given)
+    serve.validate_parsed_serve_args(given)
     return AsyncEngineArgs.from_cli_args(given), given.headless
 
 

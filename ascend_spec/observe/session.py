@@ -14,7 +14,7 @@ from vllm.utils.network_utils import get_open_port
 from vllm.v1.core.sched.interface import SchedulerInterface
 
 from ascend_spec.config import Options
-from ascend_spec.hosts.common import adapter
+from ascend_spec.hosts.common import adapter, engines
 from ascend_spec.observe import verdict
 from ascend_spec.observe.arguments import engine_arguments, wants_graphs
 from ascend_spec.observe.runs import (
@@ -90,10 +90,9 @@ def plan_ranks(launch: Launch) -> tuple[int, int]:
 
 def start(launch: Launch, rank: int, port: int) -> None:
     global engine
-    watch, arguments = adapter.load("watch"), engine_arguments(launch)
-    engine = watch.start_rank(arguments, rank, port)
-    watch.on_acceptance(engine, _note_acceptance)
-    watch.on_death(engine, _note_death)
+    engine = engines.start_rank(engine_arguments(launch), rank, port)
+    adapter.load("watch").on_acceptance(engine, _note_acceptance)
+    engines.on_death(engine, _note_death)
 
 
 def start_with(arguments: EngineArgs) -> None:
@@ -111,7 +110,7 @@ def ask_workers(method: str, *args: object) -> list[object]:
 
 
 def scheduler() -> SchedulerInterface:
-    return adapter.load("watch").scheduler(engine)
+    return engines.scheduler(engine)
 
 
 def _note_acceptance(name: str, context: int, accepted: int) -> None:

@@ -3,7 +3,7 @@
 They are made on the device and read later, since a wait here could hide a fault of ordering.
 """
 
-from collections.abc import Callable
+from collections.abc import Mapping
 
 import torch
 import wrapt
@@ -13,6 +13,8 @@ from ascend_spec.core.buffers import DraftBuffers
 from ascend_spec.core.drafter import Drafter
 from ascend_spec.core.key_lengths import KeyLengths
 from ascend_spec.core.seams import Host, Position
+from ascend_spec.core.lookup import Lookup
+from ascend_spec.hosts.common import adapter
 from ascend_spec.observe.runs import MOST_COLUMNS, sampled_columns
 
 
@@ -30,62 +32,36 @@ class Taps:
         self._logits_only, self._columns = logits_only, 0
         self._tensors: dict[str, Tensor] = {}  # each [positions, ...]
         self.lengths: KeyLengths | None = None  # of the last step. The stock drafter leaves None
-        wrapt.wrap_function_wrapper(Drafter, "__init__", self._allocate)
-        wrapt.wrap_function_wrapper(Drafter, "_begin", self._note_lengths)
-        wrapt.wrap_function_wrapper(Drafter, "forward", self._tap)
+        self.first_read = 0
+        adapter.load("watch").tap_positions(self)
 
     def snapshot(self) -> dict[str, Tensor]:
         """Of the last step."""
         if self.lengths is None:
             return {}
-        live = self._tensors["logits"][:, : self.lengths.plan.num_reqs, : self._columns]
-        taps = self._tensors | {"logits": live}
-        if lookup := self._drafter.lookup:
-            modelled = self._drafter.buffers.for_batch(self.lengths.plan.num_reqs).tokens
-            taps |= {"modelled": modelled, "looked_up": lookup.latest_guesses()}
+        reqs = self.lengths.plan.num_reqs
+        taps = self._tensors | {"logits": self._tensors["logits"][:, :reqs, : self._columns]}
+        if self._lookup:
+            modelled = self._tokens[:, :reqs].T
+            taps |= {"modelled": modelled, "looked_up": self._lookup.latest_guesses()}
         return {name: tap.clone() for name, tap in taps.items()}
 
-    def _allocate(
-        self, init: Callable[..., None], drafter: Drafter, args: tuple, kwargs: dict
+    def allocate(
+        self, read: Mapping[str, Tensor], dtype: torch.dtype, lookup: Lookup | None, tokens: Tensor
     ) -> None:
-        init(*args, **kwargs)
-        self._drafter, b = drafter, drafter.buffers
-        self._tensors = {"logits": b.states.new_zeros(*b.seq_lens.shape, MOST_COLUMNS)}
+        self._lookup, self._tokens, lengths = lookup, tokens, read["seq_lens"]
+        self._tensors = {"logits": lengths.new_zeros(*lengths.shape, MOST_COLUMNS, dtype=dtype)}
         if not self._logits_only:
-            read = {"seq_lens": b.seq_lens, "positions": b.positions, "slots": b.slots}
-            read |= {"block_table": b.block_tables, "input_ids": b.positions}
-            read |= {"visible_keys": b.visible_keys, "exact_rows": b.exact_rows}
             self._tensors |= {name: torch.zeros_like(like) for name, like in read.items()}
-            self._tensors["choices"] = b.states.new_zeros(*b.seq_lens.shape, 2, dtype=torch.float32)
+            self._tensors["choices"] = lengths.new_zeros(*lengths.shape, 2, dtype=torch.float32)
 
-    def _note_lengths(
-        self, begin: Callable[..., list[Position]], _: Drafter, args: tuple, kwargs: dict
-    ) -> list[Position]:
-        positions = begin(*args, **kwargs)
-        self.lengths = positions[0].lengths
-        return positions
+    def copy_inputs(self, position: int, read: Mapping[str, Tensor]) -> None:
+        for name in self._tensors.keys() & read:
+            self._tensors[name][position, : len(read[name])].copy_(read[name])
 
-    def _tap(
-        self,
-        forward: Callable[..., tuple[Tensor, Tensor]],
-        drafter: Drafter,
-        args: tuple[Position, Host, Tensor],
-        kwargs: dict,
-    ) -> tuple[Tensor, Tensor]:
-        position, host, _ = args
-        if host.attention is None:
-            return forward(*args)
-        if not self._logits_only:
-            self._copy_inputs(position, drafter.buffers)
-        logits, states = forward(*args)
+    def copy_logits(self, position: int, logits: Tensor) -> None:
         sample = logits[:, sampled_columns(logits.shape[1])]
         rows, self._columns = sample.shape
-        self._tensors["logits"][position.number, :rows, : self._columns].copy_(sample)
+        self._tensors["logits"][position, :rows, : self._columns].copy_(sample)
         if not self._logits_only:
-            self._tensors["choices"][position.number, :rows].copy_(clarity(logits))
-        return logits, states
-
-    def _copy_inputs(self, position: Position, buffers: DraftBuffers) -> None:
-        read = vars(position.views) | {"seq_lens": buffers.seq_lens[position.number]}
-        for name in self._tensors.keys() & read:
-            self._tensors[name][position.number, : len(read[name])].copy_(read[name])
+            self._tensors["choices"][position, :rows].copy_(clarity(logits))

@@ -25,6 +25,7 @@ class RecordedStep:
     batch: ObservedBatch
     lengths: KeyLengths | None  # the stock drafter has no taps
     tensors: dict[str, Tensor]
+    first_read: int = 0  # the first position whose inputs were copied
 
     def add_to(self, trace: Trace) -> None:
         seen, batch = {name: _to_host(tensor) for name, tensor in self.tensors.items()}, self.batch
@@ -34,9 +35,10 @@ class RecordedStep:
             outputs = seen["outputs"][first_rows[index] :][: gained[index]].tolist()
             trace.outputs.setdefault(request_number(name), []).extend(Choice(*c) for c in outputs)
             trace.rows.append(self._row(index, gained[index], seen))
-        if self.lengths:
+        if self.lengths and "drafts" in seen:
             trace.layout = self.lengths.sizes.layout
-            trace.stray_slots += self._stray_slots(self.lengths, seen["slots"])
+            positions = seen["drafts"].shape[1]
+            trace.stray_slots += self._stray_slots(self.lengths, seen["slots"], positions)
 
     def _row(self, index: int, gained: int, seen: _Seen) -> DraftRow:
         batch = self.batch
@@ -63,6 +65,8 @@ class RecordedStep:
         self, lengths: KeyLengths, index: int, position: int, seen: _Seen
     ) -> dict[str, object]:
         """In the order in which one follows from another."""
+        if position < self.first_read:
+            return {}
         plan, layout = lengths.plan, lengths.sizes.layout
         first, count = (index, 1) if position else (plan.row_starts[index], plan.local_rows[index])
         keys = int(lengths.kv_lengths(position)[index])
@@ -101,9 +105,11 @@ class RecordedStep:
         block = self._own_block(index, slot // block_size)
         return block if isinstance(block, str) else block * block_size + slot % block_size
 
-    def _stray_slots(self, lengths: KeyLengths, slots: np.ndarray) -> list[StraySlot]:
+    def _stray_slots(
+        self, lengths: KeyLengths, slots: np.ndarray, seen_positions: int
+    ) -> list[StraySlot]:
         stray, plan, sizes = [], lengths.plan, lengths.sizes
-        for position in range(sizes.num_positions):
+        for position in range(self.first_read, seen_positions):
             live = plan.num_reqs if position else plan.num_rows
             for row in range(live, lengths.shape.rows_at(position)):
                 if (slot := int(slots[position, row * sizes.layout.pcp_size])) >= 0:

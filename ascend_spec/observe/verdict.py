@@ -18,7 +18,7 @@ from ascend_spec.checkpoint.files import UnreadableCheckpoint
 from ascend_spec.checkpoint.rules import Finding
 from ascend_spec.checkpoint.target import stored_embedding
 from ascend_spec.config import SECTION, Options, UnsupportedSetup
-from ascend_spec.hosts.common import adapter, pair
+from ascend_spec.hosts.common import engines, pair
 from ascend_spec.observe.arguments import serve_arguments
 from ascend_spec.observe.runs import CouldNotRun, Verdict
 
@@ -62,7 +62,7 @@ def _rehearse(words: Sequence[str], found: list[Finding], made: list[VllmConfig]
         if arguments.kv_transfer_config:
             found += _stand_in_for_mooncake(arguments.kv_transfer_config)
         try:
-            return adapter.load("watch").rehearse_launch(arguments, headless, made.append)
+            return engines.rehearse_launch(arguments, headless, made.append)
         except ValueError as error:
             needs_card = re.search(r"the emulated NPU does not support (\w+);", str(error))
             if not needs_card or needs_card[1] in left_out:

@@ -1,7 +1,8 @@
 """Counts what a piece of code asks of the NPU. It works on a real one as on the emulated one."""
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from unittest.mock import patch
 
@@ -90,8 +91,22 @@ def counting_cost() -> Iterator[Cost]:
     with ExitStack() as stack:
         for owner in (npu, npu.Event, npu.Stream):
             stack.enter_context(patch.object(owner, "synchronize", counted(owner.synchronize)))
+        stack.enter_context(_counting_triton(cost))
         stack.enter_context(_OpCounter(cost))
         yield cost
+
+
+def _counting_triton(cost: Cost) -> AbstractContextManager[object]:
+    """A Triton launch, `kernel[grid](...)`, does not go through torch's dispatcher."""
+    if (jit := sys.modules.get("triton.runtime.jit")) is None:
+        return nullcontext()
+    launcher = jit.KernelInterface.__getitem__
+
+    def counted(kernel: Callable[..., None], grid: object) -> object:
+        cost.ops.append(f"triton::{getattr(kernel, '__name__', type(kernel).__name__)}")
+        return launcher(kernel, grid)
+
+    return patch.object(jit.KernelInterface, "__getitem__", counted)
 
 
 @contextmanager
@@ -108,6 +123,7 @@ def recording_collectives(log: list[tuple[str, tuple[int, ...]]]) -> Iterator[No
         return call
 
     sent_argument = {"all_reduce": 0, "all_gather_into_tensor": 1, "all_to_all_single": 1}
+    sent_argument |= {"broadcast": 0, "reduce_scatter_tensor": 1}
     with ExitStack() as stack:
         for name, sent in sent_argument.items():
             stack.enter_context(patch.object(torch.distributed, name, recorded(name, sent)))

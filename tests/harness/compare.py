@@ -65,6 +65,8 @@ def drafts_by_request(run):
             scheduled, slots = step["scheduled"][row], step["offered"][row]
             sizes = (before + slots - scheduled, scheduled, slots, before + len(sampled))
             ids = step["drafts"][row].astype(int).tolist()
+            if not ids:  # runner V2 drafts nothing in a step that is every request's last
+                continue
             logits = [] if step["logits"] is None else list(step["logits"][row])
             own = DraftRow(number, 0, index, *sizes, ids, logits=logits)
             if step["looked_up"] is not None:

@@ -16,11 +16,14 @@ from pathlib import Path
 import pytest
 import torch_npu
 
+from ascend_spec.hosts.common import adapter
 from ascend_spec.observe.against_reference import load_reference
 from ascend_spec.observe.engine import EngineProcess
 from ascend_spec.reference.tiny_models import build_pair
 
 EMULATED = hasattr(torch_npu, "emulator_counters")
+RUNNER_V2 = adapter.release() == "0.35.0"
+PROBE = "tests.runner_v2.probe.Probe" if RUNNER_V2 else "tests.harness.probe.Probe"
 BLOCK = 128
 TOKEN_BUDGET = 128
 MAX_STEPS_A_REQUEST = 400
@@ -102,7 +105,7 @@ class Setup:
     @property
     def span(self):
         """Tokens in one block on every rank."""
-        return BLOCK * self.pcp * self.dcp
+        return BLOCK if RUNNER_V2 else BLOCK * self.pcp * self.dcp
 
     @property
     def max_len(self):
@@ -165,7 +168,7 @@ class Setup:
             "additional_config": additional | {"recompute_scheduler_enable": self.is_decode_node},
             "structured_outputs_config": {"backend": self.grammars, "reasoning_parser": "qwen3"},
             "kv_transfer_config": self._transfer(target) if self.role else None,
-            "worker_extension_cls": "tests.harness.probe.Probe",
+            "worker_extension_cls": PROBE,
         }
 
     def _speculation(self, draft):
@@ -251,18 +254,25 @@ def _inspect_models_in_forks():
     registry._run_in_subprocess = _in_a_fork
 
 
+def leave_out(fix):
+    """Before the engine starts."""
+    if fix:
+        module = adapter.load("fixes").by_name()[fix]
+        for owner in ("worker", "models", "runner", "scheduler", "client"):
+            setattr(module, f"apply_to_{owner}", lambda owner: None)
+
+
 def _start(arguments, without_fix, environment, rank, port):
     from vllm import EngineArgs
 
-    from ascend_spec.hosts.v1 import watch
+    from ascend_spec.hosts.common import engines
     from ascend_spec.observe import session
-    from tests.harness.sabotage import leave_out
 
     os.environ.update(environment)
     os.environ[WITHOUT_FIX] = without_fix  # for the workers
     leave_out(without_fix)
     arguments = EngineArgs(**arguments, disable_log_stats=True)
-    session.engine = watch.start_rank(arguments, rank, port)
+    session.engine = engines.start_rank(arguments, rank, port)
 
 
 def _add(session, name, request):

@@ -20,10 +20,10 @@ from ascend_spec.observe.taps import Taps
 from ascend_spec_graph.audit import AddressAudit
 from ascend_spec_graph.cost import counting_cost, recording_collectives
 from tests.harness import sabotage
-from tests.harness.engine import EMULATED, WITHOUT_FIX
+from tests.harness.engine import EMULATED, WITHOUT_FIX, leave_out
 
 TAPS = Taps(logits_only=True)
-sabotage.leave_out(os.environ.get(WITHOUT_FIX))
+leave_out(os.environ.get(WITHOUT_FIX))
 
 
 def _to_host(value):

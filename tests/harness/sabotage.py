@@ -9,15 +9,6 @@ from vllm.config import CUDAGraphMode
 
 from ascend_spec.core.buffers import DraftBuffers
 from ascend_spec.core.lookup import HEADER
-from ascend_spec.hosts.v1 import fixes
-
-
-def leave_out(fix):
-    """Before the engine starts."""
-    if fix:
-        module = fixes.by_name()[fix]
-        for owner in ("worker", "models", "runner", "scheduler", "client"):
-            setattr(module, f"apply_to_{owner}", lambda owner: None)
 
 
 def _fault(after_capture):

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 
 from ascend_spec.config import Options, UnsupportedSetup
-from ascend_spec.hosts.common import adapter
+from ascend_spec.hosts.common import adapter, refusals
 from ascend_spec.hosts.v1 import support
 from tests.harness.engine import Setup, run_in_child
 
@@ -74,7 +74,7 @@ def test_every_speculative_option_is_honoured_or_refused():
     not_for_users |= {"draft_model_config", "draft_parallel_config"}
     decided = honoured | not_for_users | set(support.ONLY_VALUES)
     rest = set(run_in_child(speculative_options)) - decided
-    assert [name for name in rest if not name.startswith(support.OTHER_METHODS_KEYS)] == []
+    assert [name for name in rest if not name.startswith(refusals.OTHER_METHODS_KEYS)] == []
 
 
 @pytest.mark.parametrize("config", [None, {}, {"other": 1}, {"ascend_spec": {"enabled": False}}])
@@ -100,11 +100,18 @@ def test_a_mistyped_switch_is_not_ignored(config, message):
         Options.parse(config)
 
 
-def test_only_the_tested_host_release_is_accepted():
-    for version in ("0.23.0", "0.23.0.post1", "0.23.0+empty"):
+def test_the_two_packages_must_be_of_one_release():
+    versions = {"vllm": "0.35.0", "vllm-ascend": "0.23.0"}
+    refused = pytest.raises(UnsupportedSetup, match=r"vllm-ascend 0.35.0, but 0.23.0 is installed")
+    with patch.object(metadata, "version", versions.get), refused:
+        adapter.installed()
+
+
+def test_only_the_tested_host_releases_are_accepted():
+    for version in ("0.23.0", "0.23.0.post1", "0.23.0+empty", "0.35.0", "0.35.0rc1"):
         with patch.object(metadata, "version", return_value=version):
             adapter.installed()
-    for version in ("0.22.1", "0.23.0rc1", "0.35.0"):
+    for version in ("0.22.1", "0.23.0rc1", "0.35.0rc2", "0.36.0"):
         refused = pytest.raises(UnsupportedSetup, match=f"{version} is installed")
         with patch.object(metadata, "version", return_value=version), refused:
             adapter.installed()

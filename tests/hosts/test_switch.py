@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from ascend_spec.config import UnsupportedSetup
-from ascend_spec.hosts.common import wrapping
+from ascend_spec.hosts.common import refusals, wrapping
 from ascend_spec.hosts.v1 import fixes, install, support
 from ascend_spec.processes import killed_afterwards
 from tests.harness.engine import Setup, run_in_child
@@ -40,7 +40,7 @@ arguments.create_engine_config(new="on")
 """
 
 
-@pytest.mark.parametrize("version", ["0.35.0", "0.11.0rc1", "nightly"])
+@pytest.mark.parametrize("version", ["0.36.0", "0.11.0rc1", "nightly"])
 def test_another_host_is_untouched_until_the_plugin_is_switched_on(tmp_path, version):
     files = OTHER_HOST | {"vllm/__init__.py": ""}
     files["vllm-0.dist-info/METADATA"] = f"Name: vllm\nVersion: {version}"
@@ -52,7 +52,7 @@ def test_another_host_is_untouched_until_the_plugin_is_switched_on(tmp_path, ver
     )
     assert result.stdout == "stock\n", result.stderr
     assert (
-        f"UnsupportedSetup: ascend-spec is tested with vllm 0.23.0, but {version} is"
+        f"UnsupportedSetup: ascend-spec is tested with vllm 0.23.0 or 0.35.0, but {version} is"
         in result.stderr
     )
 
@@ -138,10 +138,10 @@ def test_a_host_function_that_has_changed_or_gone_stops_the_launch(tmp_path, mon
         )
     monkeypatch.syspath_prepend(tmp_path)
     known = wrapping.fingerprint("a_host.first:A.f")
-    support.check_functions({"a fix": {"a_host.same:A.f": known}})
+    refusals.check_functions({"a fix": {"a_host.same:A.f": known}})
     for function in ("a_host.patched:A.f", "a_host.same:A.g", "a_host.gone:A.f"):
         with pytest.raises(UnsupportedSetup, match=f"{function}, which a fix relies on"):
-            support.check_functions({"a fix": {function: known}})
+            refusals.check_functions({"a fix": {function: known}})
 
 
 def start_on_a_patched_host(arguments):

@@ -13,30 +13,37 @@ from packaging.version import InvalidVersion, Version
 
 from ascend_spec.config import UnsupportedSetup
 
-_ADAPTERS: dict[tuple[int, ...], str] = {(0, 23, 0): "ascend_spec.hosts.v1"}
-_TESTED = " or ".join(".".join(map(str, release)) for release in _ADAPTERS)
+_ADAPTERS = {"0.23.0": "ascend_spec.hosts.v1", "0.35.0": "ascend_spec.hosts.v2"}
+_PRE_RELEASES = ("0.35.0rc1",)  # the only ones that are accepted
 
 
 def installed() -> str:
     """The adapter's package. Raises UnsupportedSetup if there is none."""
-    _release("vllm")
-    return _ADAPTERS[_release("vllm-ascend")]
+    return _ADAPTERS[release()]
+
+
+def release() -> str:
+    """Which both packages share."""
+    of_vllm = _release("vllm", list(_ADAPTERS))
+    return _release("vllm-ascend", [of_vllm])
 
 
 def load(module: str) -> ModuleType:
     return importlib.import_module(f"{installed()}.{module}")
 
 
-def _release(package: str) -> tuple[int, ...]:
+def _release(package: str, tested: list[str]) -> str:
+    wanted = " or ".join(tested)
     try:
         found = metadata.version(package)
     except metadata.PackageNotFoundError:
-        raise UnsupportedSetup(f"ascend-spec needs {package} {_TESTED}: install it.") from None
+        raise UnsupportedSetup(f"ascend-spec needs {package} {wanted}: install it.") from None
     with suppress(InvalidVersion):
         version = Version(found)
-        if version.release in _ADAPTERS and not version.is_prerelease:
-            return version.release
+        is_known = not version.is_prerelease or version.public in _PRE_RELEASES
+        if version.base_version in tested and is_known:
+            return version.base_version
     raise UnsupportedSetup(
-        f"ascend-spec is tested with {package} {_TESTED}, but {found} is installed. "
-        f"Install {_TESTED}, or switch the plugin off."
+        f"ascend-spec is tested with {package} {wanted}, but {found} is installed. "
+        f"Install {wanted}, or switch the plugin off."
     )

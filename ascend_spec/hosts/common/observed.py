@@ -1,9 +1,18 @@
 """What an adapter's `watch` module shows the tools of one step."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
+
+from ascend_spec.core.key_lengths import KeyLengths
+from ascend_spec.core.lookup import Lookup
+
+# Given the work to do, the draft model, and a name for the graphs that a step would replay.
+DraftWrapper = Callable[[Callable[[], Tensor], nn.Module, int], Tensor]
 
 
 @dataclass(frozen=True)
@@ -24,3 +33,20 @@ class ObservedStep:
     logits: Tensor  # the target's: for each request, a row for each draft and one more
     sampled: Tensor  # [reqs, 1 or more], with -1 after a rejection
     drafts: Tensor | None  # [reqs, K]
+
+
+class PositionTap(Protocol):
+    """Takes copies on the device of what each position of our drafter reads and gives."""
+
+    lengths: KeyLengths | None  # of the last step
+    first_read: int  # the first position whose inputs the host lets it copy
+
+    def allocate(
+        self, read: Mapping[str, Tensor], dtype: torch.dtype, lookup: Lookup | None, tokens: Tensor
+    ) -> None:
+        """Each of `read` is [K, the most that a position has]. `tokens` are the model's drafts."""
+
+    def copy_inputs(self, position: int, read: Mapping[str, Tensor]) -> None: ...
+
+    def copy_logits(self, position: int, logits: Tensor) -> None:
+        """Over the draft's own vocabulary."""

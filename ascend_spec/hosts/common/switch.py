@@ -16,6 +16,7 @@ from ascend_spec.config import Options, UnsupportedSetup
 from ascend_spec.hosts.common import adapter
 
 if TYPE_CHECKING:
+    from fastapi import FastAPI
     from vllm import EngineArgs
     from vllm.config import VllmConfig
 
@@ -25,6 +26,7 @@ def install() -> None:
     hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _check_version)
     with suppress(UnsupportedSetup):  # those two hooks say so, if the plugin is on
         adapter.load("install").install()
+        hook("vllm.entrypoints.serve.instrumentator.metrics", "attach_router", _add_metrics)
 
 
 def is_on(settings: object) -> bool:
@@ -49,6 +51,16 @@ def _check_launch(
     if not is_on(engine_args):
         return create(*args, **kwargs)
     return adapter.load("install").launch(engine_args, functools.partial(create, *args, **kwargs))
+
+
+def _add_metrics(
+    attach: Callable[..., None], _: None, args: tuple["FastAPI"], kwargs: dict
+) -> None:
+    attach(*args, **kwargs)
+    if is_on(getattr(args[0].state, "args", None)):
+        from ascend_spec.hosts.common.metrics import extend_metrics
+
+        extend_metrics(args[0])
 
 
 def _check_version(init: Callable[..., None], worker: object, args: tuple, kwargs: dict) -> None:

@@ -24,17 +24,16 @@ WRITTEN_FOR = {
 def install() -> None:
     hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
     hook("vllm.v1.core.sched.scheduler", "Scheduler.__init__", _prepare_scheduler)
-    hook("vllm.entrypoints.serve.instrumentator.metrics", "attach_router", _prepare_server)
     hook("vllm.entrypoints.openai.api_server", "serve_http", _serve)
 
 
 def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "VllmConfig":
     """In the front end, with the plugin on. vLLM may yet fork, so this starts no thread."""
-    from ascend_spec.hosts.common import pair
+    from ascend_spec.hosts.common import pair, refusals
     from ascend_spec.hosts.v1 import fixes, support
 
     given = dict(engine_args.speculative_config or {})
-    support.check_speculative_keys(given)
+    refusals.check_speculative_keys(given)
     config = create()
     support.check_setup(config)
     if config.model_config.hf_text_config.model_type == "deepseek_v32":
@@ -47,11 +46,12 @@ def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "Vl
 
 def check_host(config: "VllmConfig") -> None:
     """It imports the host's worker, so a front end must not call it."""
-    from ascend_spec.hosts.v1 import fixes, support
+    from ascend_spec.hosts.common import refusals
+    from ascend_spec.hosts.v1 import fixes
 
     if Options.parse(config.additional_config).check_host:
         by_fix = {f"the fix {name}": fix.WRITTEN_FOR for name, fix in fixes.by_name().items()}
-        support.check_functions({"the drafter": WRITTEN_FOR, **by_fix})
+        refusals.check_functions({"the drafter": WRITTEN_FOR, **by_fix})
 
 
 def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwargs: dict) -> None:
@@ -79,16 +79,6 @@ def _prepare_scheduler(
         from ascend_spec.hosts.v1 import fixes
 
         fixes.apply_to_scheduler(scheduler)
-
-
-def _prepare_server(
-    attach: Callable[..., None], _: None, args: tuple["FastAPI"], kwargs: dict
-) -> None:
-    attach(*args, **kwargs)
-    if is_on(getattr(args[0].state, "args", None)):
-        from ascend_spec.hosts.common.metrics import extend_metrics
-
-        extend_metrics(args[0])
 
 
 def _serve(serve_http: Callable, _: None, args: tuple["FastAPI"], kwargs: dict) -> object:

@@ -24,89 +24,18 @@ from vllm.v1.utils import CpuGpuBuffer
 from vllm_ascend.worker import worker as _  # noqa: F401  (applies the host's patches first)
 from vllm_ascend.worker.model_runner_v1 import NPUModelRunner
 
-from ascend_spec.hosts.common.observed import ObservedBatch, ObservedStep
+from ascend_spec.hosts.common.engines import scheduler
+from ascend_spec.hosts.common.observed import DraftWrapper, ObservedBatch, ObservedStep, PositionTap
+from ascend_spec.core.drafter import Drafter
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1 import install
 from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep, Scheduler, Worker
 
-# Given the work to do, the draft model, and the rows of the target's graph for that step.
-DraftWrapper = Callable[[Callable[[], Tensor], nn.Module, int], Tensor]
+SERVE_FLAGS = "vllm.entrypoints.openai.cli_args"
 
 
-def rehearse_launch(
-    arguments: EngineArgs, headless: bool, note: Callable[[VllmConfig], None]
-) -> None:
-    """Raises what a server would raise before it loads weights. `note` gets its config, if any."""
-
-    def create() -> VllmConfig:
-        stock = EngineArgs.create_engine_config.__wrapped__
-        config = stock(arguments, UsageContext.OPENAI_API_SERVER, headless)
-        note(config)
-        return config
-
-    # For each new architecture vLLM would start another Python, to keep this one off the card.
-    with patch.object(registry, "_run_in_subprocess", lambda inspect: inspect()):
-        config = install.launch(arguments, create)
-    install.check_host(config)
-    _check_target_gives_states(config)
-
-
-def _check_target_gives_states(config: VllmConfig) -> None:
-    """The runner finds this out only once the target has loaded."""
-    speculation, model = config.speculative_config, config.model_config
-    own = getattr(speculation.draft_model_config.hf_config, "eagle_config", None) or {}
-    if speculation.method == "eagle3" and own.get("use_aux_hidden_state", True):
-        target, name = model.registry.resolve_model_cls(model.architectures, model)
-        if not supports_eagle3(target):
-            raise ValueError(f"{name} does not give the layers' states that EAGLE3 needs.")
-
-
-def start_rank(arguments: EngineArgs, rank: int, port: int) -> LLMEngine:
-    """One data-parallel rank's engine, in this process and on that rank's cards.
-
-    As in a server, the ranks of a dense model are engines apart, and those with experts are not.
-    """
-    if (size := arguments.data_parallel_size) == 1:
-        return LLMEngine.from_engine_args(arguments)
-    cards = arguments.tensor_parallel_size * arguments.prefill_context_parallel_size
-    visible = current_platform.device_control_env_var
-    os.environ[visible] = get_device_indices(visible, rank, cards)
-    alone = replace(arguments, data_parallel_size=1, data_parallel_size_local=None)
-    if not alone.create_model_config().is_moe:
-        return LLMEngine.from_engine_args(alone)
-    meeting = {"SIZE": size, "RANK": rank, "RANK_LOCAL": rank, "MASTER_PORT": port}
-    os.environ.update({f"VLLM_DP_{name}": str(value) for name, value in meeting.items()})
-    engine = LLMEngine.from_engine_args(alone)
-    core = engine.engine_core.engine_core
-
-    def step_along(stock: Callable[[], tuple[object, bool]]) -> tuple[object, bool]:
-        outputs, ran_the_model = stock()
-        if not ran_the_model:  # the other ranks' tokens need this one's experts
-            core.execute_dummy_batch()
-        return outputs, ran_the_model
-
-    around(core, "step_fn", step_along)
-    return engine
-
-
-def on_death(engine: LLMEngine, note: Callable[[str, int], None]) -> None:
-    """`note(worker, exit code)`. vLLM's next call fails as if this were a "follower node"."""
-    executor = engine.engine_core.engine_core.model_executor
-
-    def note_first(shut_down: Callable[[], None]) -> None:
-        for worker in executor.workers if executor.is_failed else ():
-            if wait([worker.proc.sentinel], timeout=0):
-                worker.proc.join()
-                note(f"Worker {worker.rank}", worker.proc.exitcode)
-        executor.shutdown = shut_down
-        shut_down()
-
-    if hasattr(executor, "workers"):  # else the one worker is this process
-        around(executor, "shutdown", note_first)
-
-
-def scheduler(engine: LLMEngine) -> Scheduler:
-    return engine.engine_core.engine_core.scheduler
+def cards_of_rank(variable: str, rank: int, cards: int) -> str:
+    return get_device_indices(variable, rank, cards)
 
 
 def on_acceptance(engine: LLMEngine, note: Callable[[str, int, int], None]) -> None:
@@ -192,3 +121,32 @@ def drafter_members(worker: Worker) -> list[object]:
     drafter = worker.model_runner.drafter
     members = vars(drafter).values() if drafter else ()
     return [each.gpu if isinstance(each, CpuGpuBuffer) else each for each in members]
+
+
+def tap_positions(tap: PositionTap) -> None:
+    """In engines that have yet to load, so that every capture includes the tap's copies."""
+
+    def allocate(init: Callable[..., None], drafter: Drafter, args: tuple, kwargs: dict) -> None:
+        init(*args, **kwargs)
+        b = drafter.buffers
+        read = {"seq_lens": b.seq_lens, "positions": b.positions, "slots": b.slots}
+        read |= {"block_table": b.block_tables, "input_ids": b.positions}
+        read |= {"visible_keys": b.visible_keys, "exact_rows": b.exact_rows}
+        tap.allocate(read, b.states.dtype, drafter.lookup, b.tokens)
+
+    def note_lengths(begin: Callable[..., list], _: Drafter, args: tuple, kwargs: dict) -> list:
+        positions = begin(*args, **kwargs)
+        tap.lengths = positions[0].lengths
+        return positions
+
+    def copy(forward: Callable[..., tuple], drafter: Drafter, args: tuple, kwargs: dict) -> tuple:
+        (number, views, _), host, _ = args
+        if host.attention is None:
+            return forward(*args)
+        tap.copy_inputs(number, vars(views) | {"seq_lens": drafter.buffers.seq_lens[number]})
+        logits, states = forward(*args)
+        tap.copy_logits(number, logits)
+        return logits, states
+
+    for method, wrapper in (("__init__", allocate), ("_begin", note_lengths), ("forward", copy)):
+        wrapt.wrap_function_wrapper(Drafter, method, wrapper)

@@ -9,6 +9,7 @@ from vllm_ascend.attention.attention_v1 import AscendAttentionState, AscendMetad
 from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
 
 from ascend_spec.core.seams import Position
+from ascend_spec.hosts.common.queries import repeat_rows
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import AttentionBackend
 
@@ -44,11 +45,6 @@ class PagedAttention:
         return metadata
 
 
-def repeat_rows(query: Tensor, copies: int) -> Tensor:
-    """[rows, heads, size] to [rows * copies, heads, size], with each row's copies together."""
-    return query[:, None].expand(-1, copies, -1, -1).contiguous().flatten(0, 1)
-
-
 def _attend_within_bounds(
     stock: Callable[..., Tensor],
     query: Tensor,
@@ -58,11 +54,7 @@ def _attend_within_bounds(
     metadata: AscendMetadata,
     output: Tensor,
 ) -> Tensor:
-    """Attends to exactly the right keys, given only a bound on how many they are.
-
-    Causal attention gives each earlier row of a request one key fewer. So the one query is
-    repeated to the verify width, and the kernel says which copy has seen the right number.
-    """
+    """As common/queries.py explains. Our kernel says which copy of the query is exact."""
     if (exact_rows := metadata.exact_rows) is None:
         return stock(query, key, value, cache, metadata, output)
     requests = len(exact_rows)

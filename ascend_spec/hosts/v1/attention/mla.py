@@ -19,7 +19,7 @@ from ascend_spec.core.seams import Position
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.attention.angles import Angles
 from ascend_spec.hosts.v1.attention.context_parallel import ShardMasks
-from ascend_spec.hosts.v1.attention.gqa import repeat_rows
+from ascend_spec.hosts.common.queries import repeat_rows
 from ascend_spec.hosts.v1.host_types import Runner
 
 

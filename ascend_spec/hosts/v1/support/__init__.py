@@ -1,17 +1,15 @@
-"""The flags that this host's adapter refuses. Each refusal names the cause and the way out.
+"""The flags that this host's adapter refuses.
 
 Each module here has `rules(config)`, for one topic.
 """
 
 import importlib
 import pkgutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 
 from vllm.config import VllmConfig
 
-from ascend_spec import families
-from ascend_spec.config import UnsupportedSetup
-from ascend_spec.hosts.common.wrapping import changed_functions
+from ascend_spec.hosts.common.refusals import Rule, check_rules
 
 # Speculative options that we do not honour, and that the host would mostly ignore.
 ONLY_VALUES = {
@@ -22,51 +20,10 @@ ONLY_VALUES = {
     "attention_backend": None,
     "moe_backend": None,
 }
-OTHER_METHODS_KEYS = ("prompt_lookup_", "suffix_decoding_")
-
-Rule = tuple[object, str]  # (is violated, what to tell the user)
-
-
-def check_functions(written_for: Mapping[str, Mapping[str, str]]) -> None:
-    """`written_for` is keyed by the part of the plugin that relies on those host functions."""
-    changed = [
-        f"  - {function}, which {part} relies on\n"
-        for part, functions in written_for.items()
-        for function in changed_functions(functions)
-    ]
-    if changed:
-        raise UnsupportedSetup(
-            "These functions of the host differ from those that ascend-spec was written for:\n"
-            + "".join(changed)
-            + "Install vllm and vllm-ascend 0.23.0 unpatched, or switch the plugin off. To go on "
-            'at the risk of wrong output, set the option "check_host": false.'
-        )
-
-
-def check_speculative_keys(given: Iterable[str]) -> None:
-    """On the user's own keys, because vLLM overwrites some of these without a word."""
-    for key in given:
-        if key.startswith(OTHER_METHODS_KEYS):
-            raise UnsupportedSetup(
-                f"{key} belongs to a speculative method that ascend-spec does not run: leave it "
-                "out, or switch the plugin off."
-            )
 
 
 def check_setup(config: VllmConfig) -> None:
-    speculative = config.speculative_config
-    if speculative is None or speculative.method not in families.methods():
-        found = f"method {speculative.method!r}" if speculative else "none"
-        raise UnsupportedSetup(
-            f"ascend-spec needs a --speculative-config whose method is one of "
-            f"{families.methods()}; found {found}."
-        )
-    if causes := [cause for violated, cause in _rules(config) if violated]:
-        raise UnsupportedSetup(
-            "ascend-spec does not support:\n"
-            + "".join(f"  - {cause}\n" for cause in causes)
-            + "Change that, or switch the plugin off to use the stock drafter."
-        )
+    check_rules(config, _rules)
 
 
 def _rules(config: VllmConfig) -> Iterator[Rule]:

@@ -1,0 +1,96 @@
+"""Starts and watches an engine for the tools, in the ways that all hosts have in common."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from multiprocessing.connection import wait
+from unittest.mock import patch
+
+from vllm import EngineArgs, LLMEngine
+from vllm.config import VllmConfig
+from vllm.model_executor.models import registry
+from vllm.model_executor.models.interfaces import supports_eagle3
+from vllm.platforms import current_platform
+from vllm.usage.usage_lib import UsageContext
+from vllm.v1.core.sched.interface import SchedulerInterface
+
+from ascend_spec.hosts.common import adapter
+from ascend_spec.hosts.common.wrapping import around
+
+
+def rehearse_launch(
+    arguments: EngineArgs, headless: bool, note: Callable[[VllmConfig], None]
+) -> None:
+    """Raises what a server would raise before it loads weights. `note` gets its config, if any."""
+
+    install = adapter.load("install")
+
+    def create() -> VllmConfig:
+        stock = EngineArgs.create_engine_config.__wrapped__
+        config = stock(arguments, UsageContext.OPENAI_API_SERVER, headless)
+        note(config)
+        return config
+
+    # For each new architecture vLLM would start another Python, to keep this one off the card.
+    with patch.object(registry, "_run_in_subprocess", lambda inspect: inspect()):
+        config = install.launch(arguments, create)
+    install.check_host(config)
+    _check_target_gives_states(config)
+
+
+def _check_target_gives_states(config: VllmConfig) -> None:
+    """The runner finds this out only once the target has loaded."""
+    speculation, model = config.speculative_config, config.model_config
+    own = getattr(speculation.draft_model_config.hf_config, "eagle_config", None) or {}
+    if speculation.method == "eagle3" and own.get("use_aux_hidden_state", True):
+        target, name = model.registry.resolve_model_cls(model.architectures, model)
+        if not supports_eagle3(target):
+            raise ValueError(f"{name} does not give the layers' states that EAGLE3 needs.")
+
+
+def start_rank(arguments: EngineArgs, rank: int, port: int) -> LLMEngine:
+    """One data-parallel rank's engine, in this process and on that rank's cards.
+
+    As in a server, the ranks of a dense model are engines apart, and those with experts are not.
+    """
+    if (size := arguments.data_parallel_size) == 1:
+        return LLMEngine.from_engine_args(arguments)
+    cards = arguments.tensor_parallel_size * arguments.prefill_context_parallel_size
+    visible = current_platform.device_control_env_var
+    os.environ[visible] = adapter.load("watch").cards_of_rank(visible, rank, cards)
+    alone = replace(arguments, data_parallel_size=1, data_parallel_size_local=None)
+    if not alone.create_model_config().is_moe:
+        return LLMEngine.from_engine_args(alone)
+    meeting = {"SIZE": size, "RANK": rank, "RANK_LOCAL": rank, "MASTER_PORT": port}
+    os.environ.update({f"VLLM_DP_{name}": str(value) for name, value in meeting.items()})
+    engine = LLMEngine.from_engine_args(alone)
+    core = engine.engine_core.engine_core
+
+    def step_along(stock: Callable[[], tuple[object, bool]]) -> tuple[object, bool]:
+        outputs, ran_the_model = stock()
+        if not ran_the_model:  # the other ranks' tokens need this one's experts
+            core.execute_dummy_batch()
+        return outputs, ran_the_model
+
+    around(core, "step_fn", step_along)
+    return engine
+
+
+def on_death(engine: LLMEngine, note: Callable[[str, int], None]) -> None:
+    """`note(worker, exit code)`. vLLM's next call fails as if this were a "follower node"."""
+    executor = engine.engine_core.engine_core.model_executor
+
+    def note_first(shut_down: Callable[[], None]) -> None:
+        for worker in executor.workers if executor.is_failed else ():
+            if wait([worker.proc.sentinel], timeout=0):
+                worker.proc.join()
+                note(f"Worker {worker.rank}", worker.proc.exitcode)
+        executor.shutdown = shut_down
+        shut_down()
+
+    if hasattr(executor, "workers"):  # else the one worker is this process
+        around(executor, "shutdown", note_first)
+
+
+def scheduler(engine: LLMEngine) -> SchedulerInterface:
+    return engine.engine_core.engine_core.scheduler

@@ -1,0 +1,57 @@
+"""How an adapter refuses a launch. Each refusal names the cause and the way out."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from vllm.config import VllmConfig
+
+from ascend_spec import families
+from ascend_spec.config import UnsupportedSetup
+from ascend_spec.hosts.common import adapter
+from ascend_spec.hosts.common.wrapping import changed_functions
+
+OTHER_METHODS_KEYS = ("prompt_lookup_", "suffix_decoding_")
+
+Rule = tuple[object, str]  # (is violated, what to tell the user)
+
+
+def check_functions(written_for: Mapping[str, Mapping[str, str]]) -> None:
+    """`written_for` is keyed by the part of the plugin that relies on those host functions."""
+    changed = [
+        f"  - {function}, which {part} relies on\n"
+        for part, functions in written_for.items()
+        for function in changed_functions(functions)
+    ]
+    if changed:
+        raise UnsupportedSetup(
+            "These functions of the host differ from those that ascend-spec was written for:\n"
+            + "".join(changed)
+            + f"Install vllm and vllm-ascend {adapter.release()} unpatched, or switch the plugin "
+            'off. To go on at the risk of wrong output, set the option "check_host": false.'
+        )
+
+
+def check_speculative_keys(given: Iterable[str]) -> None:
+    """On the user's own keys, because vLLM overwrites some of these without a word."""
+    for key in given:
+        if key.startswith(OTHER_METHODS_KEYS):
+            raise UnsupportedSetup(
+                f"{key} belongs to a speculative method that ascend-spec does not run: leave it "
+                "out, or switch the plugin off."
+            )
+
+
+def check_rules(config: VllmConfig, rules: Callable[[VllmConfig], Iterable[Rule]]) -> None:
+    """`rules` may rely on a speculative config with one of our methods."""
+    speculative = config.speculative_config
+    if speculative is None or speculative.method not in families.methods():
+        found = f"method {speculative.method!r}" if speculative else "none"
+        raise UnsupportedSetup(
+            f"ascend-spec needs a --speculative-config whose method is one of "
+            f"{families.methods()}; found {found}."
+        )
+    if causes := [cause for violated, cause in rules(config) if violated]:
+        raise UnsupportedSetup(
+            "ascend-spec does not support:\n"
+            + "".join(f"  - {cause}\n" for cause in causes)
+            + "Change that, or switch the plugin off to use the stock drafter."
+        )

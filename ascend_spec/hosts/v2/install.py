@@ -1,0 +1,108 @@
+"""This host's hooks. It is imported with the plugin off too, so it imports nothing of the host."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+from unittest.mock import patch
+
+import wrapt
+
+from ascend_spec.config import SECTION, Options
+from ascend_spec.hosts.common.switch import hook, is_on
+from ascend_spec.hosts.v2.host_types import Runner, Worker
+
+if TYPE_CHECKING:
+    from vllm import EngineArgs
+    from vllm.config import VllmConfig
+
+WRITTEN_FOR = {
+    "vllm.v1.worker.gpu.spec_decode.target_dependent_ar.speculator:TargetDependentARSpeculator.propose": "b6471c29",
+    "vllm.v1.worker.gpu.spec_decode.target_dependent_ar.speculator:TargetDependentARSpeculator._prefill": "c00fc8c4",
+    "vllm.v1.worker.gpu.spec_decode.autoregressive.speculator:AutoRegressiveSpeculator._run_multi_step_decode": "e3b18b35",
+    "vllm.v1.worker.gpu.spec_decode.autoregressive.speculator:AutoRegressiveSpeculator._multi_step_decode": "e7d2883f",
+    "vllm.v1.worker.gpu.spec_decode.speculator:DraftModelSpeculator._copy_request_inputs": "ec4a7876",
+    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.speculator:AscendTargetDependentARSpeculator.capture": "04a8b813",
+    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.speculator:AscendTargetDependentARSpeculator._multi_step_decode": "505bf01a",
+    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.speculator:AscendTargetDependentARSpeculator.build_fia_params": "8f5a6ee1",
+    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.aclgraph:AutoRegressiveAclGraphManager.capture": "0f914252",
+    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.aclgraph:AutoRegressiveAclGraphManager.run_fullgraph": "bc5fb4be",
+    "vllm_ascend.worker.v2.pcp_manager:AscendPCPManager.partition_batch": "3b052913",
+    "vllm_ascend.worker.v2.pcp_manager:AscendPCPManager._pad_hidden_restore_idx": "b0984e19",
+    "vllm.v1.worker.gpu.pcp_manager:PCPManager.prepare_draft_prefill": "f2824e3d",
+    "vllm.v1.worker.gpu.cudagraph_utils:CudaGraphManager.dispatch": "4cd819ee",
+    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.forward_impl": "ca795784",
+    "vllm_ascend.attention.mla_v1:AscendMLAImpl._forward_decode": "8a134c6e",
+    "vllm_ascend.worker.v2.model_runner:NPUModelRunner._update_seq_lens_cpu": "56b22c59",
+}
+
+
+def install() -> None:
+    hook("vllm_ascend.ascend_config", "AscendConfig.__init__", _hide_our_key)
+    hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
+
+
+def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "VllmConfig":
+    """In the front end, with the plugin on. vLLM may yet fork, so this starts no thread."""
+    from ascend_spec.hosts.common import pair, refusals
+    from ascend_spec.hosts.v2 import support
+
+    refusals.check_speculative_keys(engine_args.speculative_config or {})
+    config = create()
+    support.check_setup(config)
+    pair.check_in_front_end(config)
+    return config
+
+
+def check_host(config: "VllmConfig") -> None:
+    from ascend_spec.hosts.common import refusals
+
+    if Options.parse(config.additional_config).check_host:
+        refusals.check_functions({"the drafter": WRITTEN_FOR})
+
+
+def _hide_our_key(init: Callable[..., None], _: object, args: tuple, settings: dict) -> None:
+    """The host rejects any key of `additional_config` that it does not know."""
+    init(*args, **{key: value for key, value in settings.items() if key != SECTION})
+
+
+def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwargs: dict) -> None:
+    """NPUWorker gets here after applying its own patches, and before it builds the runner."""
+    init(*args, **kwargs)
+    if not is_on(config := worker.vllm_config):
+        return
+    from ascend_spec.hosts.common import pair
+    from ascend_spec.hosts.v2 import support
+
+    support.check_setup(config)  # again: a program can build its VllmConfig without EngineArgs
+    check_host(config)
+    pair.check_in_worker(config)
+    _complete_draft_config(config)
+    _replace_speculator()
+    worker.ascend_spec_stats = lambda: worker.model_runner.speculator.stats.report()
+
+
+def _complete_draft_config(config: "VllmConfig") -> None:
+    from ascend_spec.hosts.common import pair
+
+    family, stored = pair.family_of(config)
+    draft = config.speculative_config.draft_model_config.hf_config
+    if family.method == "eagle3" and stored.given_layer_ids:
+        # Inside `eagle_config`, this host would size the draft by them, and take its default layers.
+        draft.eagle_aux_hidden_state_layer_ids = stored.given_layer_ids
+    family.complete_config(draft, stored, config.model_config.max_model_len)
+
+
+@functools.cache
+def _replace_speculator() -> None:
+    from vllm_ascend.worker.v2 import model_runner, spec_decode
+
+    from ascend_spec.hosts.v2.support import REPLACEMENTS
+
+    def build(init: Callable[..., None], runner: Runner, args: tuple, kwargs: dict) -> None:
+        if not is_on(args[0]):  # a later engine in the same process
+            return init(*args, **kwargs)
+        with patch.dict(spec_decode._UPSTREAM_TO_ASCEND_SPECULATOR, REPLACEMENTS):
+            init(*args, **kwargs)
+        runner.speculator.runner = runner
+
+    wrapt.wrap_function_wrapper(model_runner, "NPUModelRunner.__init__", build)
