@@ -4,6 +4,7 @@ import functools
 import os
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -13,10 +14,20 @@ os.environ["CI"] = "true"  # torch is stricter with it, and users' acceptance ga
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
 
 from tests.harness.compare import assert_exact
-from tests.harness.engine import EMULATED, Engine, Request, Setup
+from tests.harness.engine import EMULATED, RUNNER_V2, Engine, Request, Setup
 from tests.harness.workloads import prompt
 
 IDLE_ENGINES = 4  # kept running by each pytest worker, for the next test that wants one
+TESTS = Path(__file__).parent
+ON_BOTH_HOSTS = ("core", "emulator/test_ops.py")
+
+
+def pytest_ignore_collect(collection_path):
+    """runner_v2/ is for vllm-ascend 0.35, and most of the rest for 0.23."""
+    name = collection_path.relative_to(TESTS).as_posix()
+    if not collection_path.name.startswith("test_") or name.startswith(ON_BOTH_HOSTS):
+        return None
+    return name.startswith("runner_v2/") != RUNNER_V2 or None
 
 
 def _turn(item):

@@ -4,7 +4,7 @@ Importing it hooks the host: the rows and collectives of a graph can be seen onl
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
@@ -12,14 +12,14 @@ import torch_npu
 from torch import Tensor, nn
 
 from ascend_spec.core.buffers import TargetBuffers
-from ascend_spec.core.drafter import Drafter
-from ascend_spec.core.lookup import Lookup
 from ascend_spec.hosts.common import adapter
 from ascend_spec.ops.counts import last_launches
 from ascend_spec_graph.cost import counting_cost, recording_collectives
 
 _watch = adapter.load("watch")
-_in_graphs: dict[int, dict[str, int]] = {}  # by capture size
+_in_graphs: dict[Hashable, dict[str, int]] = {}
+
+Graphs = Sequence[Hashable]
 
 
 @contextmanager
@@ -37,10 +37,10 @@ def _counting_model_work(model: nn.Module) -> Iterator[dict[str, int]]:
     work["collectives"] = len(collectives)
 
 
-def _count_capture(capture: Callable[[], None], model: nn.Module, size: int) -> None:
+def _count_capture(capture: Callable[[], None], model: nn.Module, graphs: Graphs) -> None:
     with _counting_model_work(model) as work:
         capture()
-    _in_graphs.setdefault(size, work)
+    _in_graphs.setdefault(graphs[0], work)
 
 
 _watch.wrap_captures(_count_capture)
@@ -83,29 +83,27 @@ class Meter:
         self._metering.close()
         return self._metered
 
-    def _timed_draft(self, draft: Callable[[], Tensor], model: nn.Module, size: int) -> Tensor:
+    def _timed_draft(self, draft: Callable[[], Tensor], model: nn.Module, _: Graphs) -> Tensor:
         start, drafts = _host_clock(), draft()
         self._metered.append({"host_ms": 1000 * (_host_clock() - start), "clock": _step_clock()})
         return drafts
 
-    def _counted_draft(self, draft: Callable[[], Tensor], model: nn.Module, size: int) -> Tensor:
+    def _counted_draft(
+        self, draft: Callable[[], Tensor], model: nn.Module, graphs: Graphs
+    ) -> Tensor:
         with _counting_model_work(model) as work, counting_cost() as cost:
             drafts = draft()
-        if cost.attention_updates:  # it replayed the graph of the target's size
-            work = {name: count + _in_graphs[size][name] for name, count in work.items()}
+        for graph in graphs if cost.attention_updates else ():  # else it replayed none
+            work = {name: count + _in_graphs[graph][name] for name, count in work.items()}
         counts = {name: count for name, count in vars(cost).items() if name != "ops"}
-        for kernel, own in last_launches(bool(self._lookup())).items():
+        for kernel, own in last_launches().items():
             counts |= {f"{kernel}.{name}": count for name, count in own.items()}
         self._metered.append({"eager_ops": len(cost.ops), **counts, **work})
         return drafts
 
-    def _lookup(self) -> Lookup | None:
-        ours = [each for each in _watch.drafter_members(self) if isinstance(each, Drafter)]
-        return ours[0].lookup if ours else None
-
     def use_fixed_rule(self, match: int) -> None:
         """For requests to come, the lookup wins with any match that long. 0 lets them choose."""
-        lookup = self._lookup()
+        lookup = _watch.lookup(self)
         assert lookup is not None
         lookup.fixed_match = match
 

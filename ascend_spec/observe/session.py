@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from vllm import EngineArgs, LLMEngine, SamplingParams
 from vllm.config import ParallelConfig
-from vllm.entrypoints.chat_utils import ChatTemplateResolutionError
 from vllm.renderers import BaseRenderer, ChatParams, renderer_from_config
+from vllm.renderers.hf import ChatTemplateResolutionError
 from vllm.sampling_params import RequestOutputKind
 from vllm.utils.network_utils import get_open_port
 from vllm.v1.core.sched.interface import SchedulerInterface

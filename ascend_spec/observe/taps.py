@@ -6,13 +6,9 @@ They are made on the device and read later, since a wait here could hide a fault
 from collections.abc import Mapping
 
 import torch
-import wrapt
 from torch import Tensor
 
-from ascend_spec.core.buffers import DraftBuffers
-from ascend_spec.core.drafter import Drafter
 from ascend_spec.core.key_lengths import KeyLengths
-from ascend_spec.core.seams import Host, Position
 from ascend_spec.core.lookup import Lookup
 from ascend_spec.hosts.common import adapter
 from ascend_spec.observe.runs import MOST_COLUMNS, sampled_columns

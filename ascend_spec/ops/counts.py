@@ -9,12 +9,12 @@ import torch
 
 from ascend_spec import ops
 
-KERNELS = ("accept_tokens", "fill_metadata")  # that every step launches
+KERNELS = ("accept_tokens", "fill_metadata")  # that the core launches in every step
 _FIELDS = ("scalar_accesses", "transfers", "bytes", "vector_instructions")  # standin/core.h
 
 
-def last_launches(lookup: bool = False) -> dict[str, dict[str, int]]:
-    """By kernel, once the device is idle. Empty if the ops are not loaded, or keep no counts.
+def last_launches() -> dict[str, dict[str, int]]:
+    """Of each kernel that has run, once the device is idle. Empty if the ops keep no counts.
 
     `cores` and `bytes` are of the whole launch. Each other count is the most that one core had.
     """
@@ -30,9 +30,10 @@ def last_launches(lookup: bool = False) -> dict[str, dict[str, int]]:
     def of(kernel: str) -> dict[str, int]:
         name = f"ascend_spec::{kernel}".encode()
         by_core = ((ctypes.c_int64 * len(_FIELDS)) * read(name, None, 0))()
-        read(name, by_core, len(by_core))
+        if not read(name, by_core, len(by_core)):
+            return {}
         columns = dict(zip(_FIELDS, zip(*by_core, strict=True), strict=True))
         busiest = {field: max(column) for field, column in columns.items()}
         return busiest | {"cores": len(by_core), "bytes": sum(columns["bytes"])}
 
-    return {kernel: of(kernel) for kernel in KERNELS + ("lookup_drafts",) * lookup}
+    return {kernel: own for kernel in (*KERNELS, "lookup_drafts") if (own := of(kernel))}

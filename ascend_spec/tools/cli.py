@@ -18,8 +18,9 @@ from ascend_spec.tools.emulate.command import settle_device
 
 COMMANDS = ("check", "compare", "accept", "bench", "doctor", "build", "emulate", "requirements")
 _WHAT_TO_INSTALL = (
-    "With an NPU, install vllm-ascend 0.23.0. With none, install what `ascend-spec requirements` "
-    "prints, using `pip install --no-deps`. To gate a server alone, install our extra `gate`."
+    "With an NPU, install vllm-ascend 0.23.0 or 0.35.0rc1. With none, install what "
+    "`ascend-spec requirements` prints, using `pip install --no-deps`. To gate a server alone, "
+    "install our extra `gate`."
 )
 
 

@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import torch
 import torch_npu
 
 from ascend_spec.hosts.common import adapter
@@ -235,6 +236,10 @@ class Run:
     @property
     def steps(self):
         return self.ranks[0]
+
+
+def on_host(value):
+    return value.cpu().float().numpy() if isinstance(value, torch.Tensor) else value
 
 
 def _in_a_fork(function):

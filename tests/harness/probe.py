@@ -20,14 +20,10 @@ from ascend_spec.observe.taps import Taps
 from ascend_spec_graph.audit import AddressAudit
 from ascend_spec_graph.cost import counting_cost, recording_collectives
 from tests.harness import sabotage
-from tests.harness.engine import EMULATED, WITHOUT_FIX, leave_out
+from tests.harness.engine import EMULATED, WITHOUT_FIX, leave_out, on_host
 
 TAPS = Taps(logits_only=True)
 leave_out(os.environ.get(WITHOUT_FIX))
-
-
-def _to_host(value):
-    return value.cpu().float().numpy() if isinstance(value, torch.Tensor) else value
 
 
 def _meet_the_other_ranks(runner, for_a_dense_draft):
@@ -124,7 +120,7 @@ class Probe(sabotage.Saboteur):
 
     def stop_recording(self):
         self.patches.close()
-        return [{key: _to_host(value) for key, value in step.items()} for step in self.steps]
+        return [{key: on_host(value) for key, value in step.items()} for step in self.steps]
 
     def _replays(self):
         """Not by `ascend_spec_stats`, which waits for the device if the lookup is on."""

@@ -12,7 +12,7 @@ import torch
 
 from ascend_spec.config import UnsupportedSetup
 from ascend_spec.hosts.common import refusals, wrapping
-from ascend_spec.hosts.v1 import fixes, install, support
+from ascend_spec.hosts.v1 import fixes, install
 from ascend_spec.processes import killed_afterwards
 from tests.harness.engine import Setup, run_in_child
 from tests.tools.drafts import load, save

@@ -187,7 +187,7 @@ def counts_at(context, requests):
     talks = [Talk(str(index), script, context) for index in range(requests)]
     rig.step(talks)
     rig.step(talks)
-    return last_launches(lookup=True)["lookup_drafts"]
+    return last_launches()["lookup_drafts"]
 
 
 @pytest.mark.emulated

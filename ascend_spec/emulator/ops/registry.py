@@ -39,7 +39,7 @@ def require_contiguous(**tensors: Tensor | None) -> None:
 
 
 def require_whole_blocks(**caches: Tensor) -> None:
-    """The CANN of vllm-ascend 0.35 lets the blocks of a paged cache lie apart. Older ones do not."""
+    """Only the CANN of vllm-ascend 0.35 lets the blocks of a paged cache lie apart."""
     if launcher.has_runner_v2():
         caches = {f"each block of {name}": cache[:1] for name, cache in caches.items()}
     require_contiguous(**caches)

@@ -1,6 +1,6 @@
 """What an adapter's `watch` module shows the tools of one step."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from ascend_spec.core.key_lengths import KeyLengths
 from ascend_spec.core.lookup import Lookup
 
-# Given the work to do, the draft model, and a name for the graphs that a step would replay.
-DraftWrapper = Callable[[Callable[[], Tensor], nn.Module, int], Tensor]
+# Given the work to do, the draft model, and a name for each graph that the work would capture or
+# replay. The names are all there only once it is done.
+DraftWrapper = Callable[[Callable[[], Tensor], nn.Module, Sequence[Hashable]], Tensor]
 
 
 @dataclass(frozen=True)

@@ -1,35 +1,28 @@
 """What the tools may see of this host, with our drafter, the stock one or none."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
-from multiprocessing.connection import wait
 from unittest.mock import patch
 
 import numpy as np
 import wrapt
 from torch import Tensor, nn
-from vllm import EngineArgs, LLMEngine
-from vllm.config import CUDAGraphMode, VllmConfig
+from vllm import LLMEngine
+from vllm.config import CUDAGraphMode
 from vllm.forward_context import BatchDescriptor
-from vllm.model_executor.models import registry
-from vllm.model_executor.models.interfaces import supports_eagle3
-from vllm.platforms import current_platform
-from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.utils import get_device_indices
 from vllm.v1.outputs import SamplerOutput
 from vllm.v1.utils import CpuGpuBuffer
-from vllm_ascend.worker import worker as _  # noqa: F401  (applies the host's patches first)
+from vllm_ascend.worker import worker as _patches  # noqa: F401  (the host's come first)
 from vllm_ascend.worker.model_runner_v1 import NPUModelRunner
 
+from ascend_spec.core.drafter import Drafter
+from ascend_spec.core.lookup import Lookup
 from ascend_spec.hosts.common.engines import scheduler
 from ascend_spec.hosts.common.observed import DraftWrapper, ObservedBatch, ObservedStep, PositionTap
-from ascend_spec.core.drafter import Drafter
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1 import install
-from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep, Scheduler, Worker
+from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep, Worker
 
 SERVE_FLAGS = "vllm.entrypoints.openai.cli_args"
 
@@ -94,7 +87,7 @@ def drafting(worker: Worker, wrapper: DraftWrapper) -> Iterator[None]:
 
     def wrapped(*args: Tensor) -> Tensor:
         target_graph: BatchDescriptor = args[-1]
-        return wrapper(partial(propose, *args), runner.drafter.model, target_graph.num_tokens)
+        return wrapper(partial(propose, *args), runner.drafter.model, [target_graph.num_tokens])
 
     with patch.object(runner, "propose_draft_token_ids", wrapped):
         yield
@@ -106,7 +99,7 @@ def wrap_captures(wrapper: DraftWrapper) -> None:
     def dummy_run(model: nn.Module, stock: Callable[..., Tensor], **run: int) -> Tensor:
         if run["aclgraph_runtime_mode"] != CUDAGraphMode.FULL:
             return stock(**run)
-        return wrapper(partial(stock, **run), model, run["num_tokens"])
+        return wrapper(partial(stock, **run), model, [run["num_tokens"]])
 
     def load_model(load: Callable[..., None], runner: Runner, args: tuple, kwargs: dict) -> None:
         load(*args, **kwargs)
@@ -121,6 +114,11 @@ def drafter_members(worker: Worker) -> list[object]:
     drafter = worker.model_runner.drafter
     members = vars(drafter).values() if drafter else ()
     return [each.gpu if isinstance(each, CpuGpuBuffer) else each for each in members]
+
+
+def lookup(worker: Worker) -> Lookup | None:
+    core = getattr(worker.model_runner.drafter, "core", None)  # the stock drafter has none
+    return core.lookup if core else None
 
 
 def tap_positions(tap: PositionTap) -> None:
@@ -148,5 +146,6 @@ def tap_positions(tap: PositionTap) -> None:
         tap.copy_logits(number, logits)
         return logits, states
 
-    for method, wrapper in (("__init__", allocate), ("_begin", note_lengths), ("forward", copy)):
-        wrapt.wrap_function_wrapper(Drafter, method, wrapper)
+    wrapt.wrap_function_wrapper(Drafter, "__init__", allocate)
+    wrapt.wrap_function_wrapper(Drafter, "_begin", note_lengths)
+    wrapt.wrap_function_wrapper(Drafter, "forward", copy)

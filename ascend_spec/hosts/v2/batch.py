@@ -24,7 +24,7 @@ def is_mid_prompt(batch: Batch, plan: StepPlan) -> np.ndarray:
 
 
 def await_valid_counts(runner: Runner, slots: np.ndarray, plan: StepPlan) -> np.ndarray:
-    """The tokens that each request gained. The runner has begun to fetch them, for its next step."""
+    """The tokens that each request gained. The runner is fetching them, for its next step."""
     runner.num_computed_tokens_event.synchronize()
     rejected = plan.lengths - runner.num_computed_tokens_cpu.numpy()[slots]
     return plan.drafts + 1 - rejected

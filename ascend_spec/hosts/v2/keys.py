@@ -28,7 +28,9 @@ class DraftKeys:
         self._table, self._seq_lens, self._uses_bounds = table, seq_lens, uses_bounds
         self.position = 0  # whose forward pass is running, or is being captured
 
-    def begin(self, sizes: Sizes, plan: StepPlan, rows: np.ndarray, staged: Parts[np.ndarray]) -> None:
+    def begin(
+        self, sizes: Sizes, plan: StepPlan, rows: np.ndarray, staged: Parts[np.ndarray]
+    ) -> None:
         """`rows` has the request of each row of this rank's block table at position 0."""
         self.sizes, self.plan = sizes, plan
         if sizes.window is not None:

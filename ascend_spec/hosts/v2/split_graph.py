@@ -45,7 +45,7 @@ def follow_the_target(graphs: CudaGraphManager, pcp: AscendPCPManager) -> None:
 
 
 class FixedSplit:
-    """Takes the PCP manager's place while position 0 is captured, for a rank's `reqs` and `rows`."""
+    """Takes the PCP manager's place while position 0 is captured. The sizes are one rank's."""
 
     def __init__(self, pcp: AscendPCPManager, reqs: int, rows: int) -> None:
         graph = BatchExecutionDescriptor(

@@ -13,14 +13,17 @@ from vllm import LLMEngine
 from vllm.v1.engine.utils import get_physical_gpu_ids_for_local_dp_rank
 from vllm.v1.request import Request
 from vllm.v1.worker.gpu.cudagraph_utils import BatchExecutionDescriptor
-from vllm_ascend.worker import worker as _  # noqa: F401  (applies the host's patches first)
-from vllm_ascend.worker.v2.spec_decode.target_dependent_ar import aclgraph
+from vllm_ascend.worker import worker as _patches  # noqa: F401  (the host's come first)
+from vllm_ascend.worker.v2.spec_decode.target_dependent_ar.aclgraph import (
+    AutoRegressiveAclGraphManager as Graphs,
+)
 
+from ascend_spec.core.lookup import Lookup
 from ascend_spec.hosts.common.engines import scheduler
 from ascend_spec.hosts.common.observed import DraftWrapper, ObservedBatch, ObservedStep, PositionTap
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v2.batch import is_mid_prompt, step_plan
-from ascend_spec.hosts.v2.host_types import Batch, Runner, Worker
+from ascend_spec.hosts.v2.host_types import Batch, Worker
 from ascend_spec.hosts.v2.speculator import Speculator
 from ascend_spec.hosts.v2.tapped import Tapped, cache_group
 
@@ -39,7 +42,9 @@ def on_acceptance(engine: LLMEngine, note: Callable[[str, int, int], None]) -> N
         accepted[:] = [step["num_accepted_tokens"]]
         return stock(stats, **step)
 
-    def name_it(stock: Callable[..., object], request: Request, *args: object, **kwargs: object) -> object:
+    def name_it(
+        stock: Callable[..., object], request: Request, *args: object, **kwargs: object
+    ) -> object:
         """The scheduler calls this next, and only here says whose count that was."""
         if accepted:
             note(request.request_id, request.num_tokens, accepted.pop())
@@ -59,22 +64,28 @@ def _wrapped(owner: object, method: str, wrapper: Callable[..., object]) -> Iter
 def steps(worker: Worker, observe: Callable[[ObservedStep], None]) -> Iterator[None]:
     """Calls `observe` after each step's sampling and drafting."""
     runner, seen = worker.model_runner, list[tuple[ObservedBatch, Tensor, Tensor]]()
+    if runner.batch_sharder is not None:
+        raise ValueError("No rank has all logits with batch-sharded sampling: switch that off.")
     blocks: dict[int, list[int]] = defaultdict(list)  # by slot. The runner's are on the device
 
     def note_blocks(stock: Callable[..., None], slot: int, ids: tuple, overwrite: bool) -> None:
         blocks[slot] = ([] if overwrite else blocks[slot]) + ids[cache_group(runner.speculator)]
         stock(slot, ids, overwrite)
 
-    def keep_sampled(stock: Callable[..., tuple], states: Tensor, batch: Batch, masks: object) -> tuple:
-        model, logits = runner.model, list[Tensor]()
+    def keep_sampled(
+        stock: Callable[..., tuple], states: Tensor, batch: Batch, masks: object
+    ) -> tuple:
+        logits = list[Tensor]()
 
         def keep_logits(compute: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
             logits.append(compute(rows))
             return logits[0]
 
-        with _wrapped(model, "compute_logits", keep_logits):
+        with _wrapped(runner.model_state, "compute_sample_logits", keep_logits):
             output, *counts = result = stock(states, batch, masks)
-        seen.append((_observed(batch, blocks), logits[0], gained(output.sampled_token_ids, counts[0])))
+        seen.append(
+            (_observed(batch, blocks), logits[0], gained(output.sampled_token_ids, counts[0]))
+        )
         return result
 
     def finish_and_observe(stock: Callable[[object], object], masks: object) -> object:
@@ -115,15 +126,44 @@ def _observed(batch: Batch, blocks: dict[int, list[int]]) -> ObservedBatch:
 @contextmanager
 def drafting(worker: Worker, wrapper: DraftWrapper) -> Iterator[None]:
     """Sends all of a step's drafting through `wrapper`."""
-    speculator = worker.model_runner.speculator
+    speculator, replayed = worker.model_runner.speculator, list[tuple[bool, int]]()
 
     def wrapped(propose: Callable[..., Tensor], *args: object, **step: object) -> Tensor:
         if step.get("dummy_run"):
             return propose(*args, **step)
-        return wrapper(partial(propose, *args, **step), speculator.model, 0)
+        replayed.clear()
+        return wrapper(partial(propose, *args, **step), speculator.model, replayed)
 
-    with _wrapped(speculator, "propose", wrapped):
+    def note(is_first: bool, replay: Callable[..., None], graph: BatchExecutionDescriptor) -> None:
+        replayed.append((is_first, graph.num_tokens))
+        replay(graph)
+
+    with (
+        _wrapped(speculator, "propose", wrapped),
+        _wrapped(speculator.prefill_cudagraph_manager, "run_fullgraph", partial(note, True)),
+        _wrapped(speculator.decode_cudagraph_manager, "run_fullgraph", partial(note, False)),
+    ):
         yield
+
+
+def wrap_captures(wrapper: DraftWrapper) -> None:
+    """Sends the capture of each draft graph through `wrapper`, in engines that have yet to load."""
+
+    def forward(graphs: Graphs, stock: Callable[..., Tensor], *args: int) -> Tensor:
+        if not torch.get_device_module("npu").is_current_stream_capturing():
+            return stock(*args)
+        is_first = graphs.is_draft_model_prefill
+        rows = args[1] if is_first else args[0]
+        return wrapper(partial(stock, *args), graphs.speculator.model, [(is_first, rows)])
+
+    def capture(stock: Callable[..., None], graphs: Graphs, args: tuple, kwargs: dict) -> None:
+        stock(partial(forward, graphs, args[0]), *args[1:], **kwargs)
+
+    wrapt.wrap_function_wrapper(Graphs, "capture", capture)
+
+
+def lookup(worker: Worker) -> Lookup | None:
+    return getattr(worker.model_runner.speculator, "lookup", None)
 
 
 def drafter_members(worker: Worker) -> list[object]:

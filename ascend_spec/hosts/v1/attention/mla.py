@@ -16,10 +16,10 @@ from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
 
 from ascend_spec.core.buffers import DraftBuffers
 from ascend_spec.core.seams import Position
+from ascend_spec.hosts.common.queries import repeat_rows
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.attention.angles import Angles
 from ascend_spec.hosts.v1.attention.context_parallel import ShardMasks
-from ascend_spec.hosts.common.queries import repeat_rows
 from ascend_spec.hosts.v1.host_types import Runner
 
 
