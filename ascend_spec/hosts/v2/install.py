@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
 import wrapt
@@ -37,7 +37,7 @@ WRITTEN_FOR = {
 
 
 def install() -> None:
-    hook("vllm_ascend.ascend_config", "AscendConfig.__init__", _hide_our_key)
+    wrapt.register_post_import_hook(_hide_our_key, "vllm_ascend.observability.runtime_config")
     hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
 
 
@@ -60,9 +60,9 @@ def check_host(config: "VllmConfig") -> None:
         refusals.check_functions({"the drafter": WRITTEN_FOR})
 
 
-def _hide_our_key(init: Callable[..., None], _: object, args: tuple, settings: dict) -> None:
-    """The host rejects any key of `additional_config` that it does not know."""
-    init(*args, **{key: value for key, value in settings.items() if key != SECTION})
+def _hide_our_key(settings: Any) -> None:
+    """The host rejects any key of `additional_config` that is neither its own nor in this set."""
+    settings.ADDITIONAL_CONFIG_STRIP_KEYS = {*settings.ADDITIONAL_CONFIG_STRIP_KEYS, SECTION}
 
 
 def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwargs: dict) -> None:
