@@ -1,5 +1,6 @@
 """The plugin in a process of the user's: harmless when off, and safe to fork when on."""
 
+import importlib
 import os
 import re
 import subprocess
@@ -116,6 +117,8 @@ def test_the_launch_checks_start_no_thread_and_touch_no_device(tiny_pair, tmp_pa
 
 
 def written_for(path):
+    if path.parts[-4] == "common":  # some of its functions are those of another host
+        return importlib.import_module(".".join(path.with_suffix("").parts[-6:])).WRITTEN_FOR
     return dict(re.findall(r'"([\w.]+:[\w.]+)": "([0-9a-f ]+)"', path.read_text()))
 
 
@@ -126,6 +129,10 @@ def test_a_fix_names_each_host_function_that_it_wraps(path):
     wrapped = re.findall(r'around\(\s*[\w.]+,\s*"(\w+)"', path.read_text())
     assert set(wrapped) <= {re.split("[:.]", name)[-1] for name in declared}
     assert list(wrapping.changed_functions(declared)) == []
+
+
+def test_no_two_fixes_share_a_name():
+    assert len({path.stem for path in fixes.FILES}) == len(fixes.FILES)
 
 
 def test_a_host_function_that_has_changed_or_gone_stops_the_launch(tmp_path, monkeypatch):

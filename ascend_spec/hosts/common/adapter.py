@@ -1,7 +1,7 @@
 """Picks the adapter for the installed vLLM and vllm-ascend.
 
-An adapter is a package with the modules `install` (its hooks), `support` (what it refuses) and
-`watch` (what the tools may see of it).
+An adapter is a package with the modules `install` (its hooks), `support` (what it refuses),
+`fixes` (its host's faults) and `watch` (what the tools may see of it).
 """
 
 import importlib
@@ -26,6 +26,11 @@ def release() -> str:
     """Which both packages share."""
     of_vllm = _release("vllm", list(_ADAPTERS))
     return _release("vllm-ascend", [of_vllm])
+
+
+def only_on(wanted: str, functions: dict[str, str]) -> dict[str, str]:
+    """The part of a shared fix's `WRITTEN_FOR` that the other releases lack."""
+    return functions if release() == wanted else {}
 
 
 def load(module: str) -> ModuleType:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import wrapt
 
 from ascend_spec.config import Options
+from ascend_spec.hosts.common import fixes
 from ascend_spec.hosts.common.switch import hook, is_on
-from ascend_spec.hosts.v1.host_types import Runner, Scheduler, Worker
+from ascend_spec.hosts.v1.host_types import Runner, Worker
 
 if TYPE_CHECKING:
-    from fastapi import FastAPI
     from vllm import EngineArgs
     from vllm.config import VllmConfig
 
@@ -23,14 +23,13 @@ WRITTEN_FOR = {
 
 def install() -> None:
     hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
-    hook("vllm.v1.core.sched.scheduler", "Scheduler.__init__", _prepare_scheduler)
-    hook("vllm.entrypoints.openai.api_server", "serve_http", _serve)
+    fixes.install("vllm.entrypoints.openai.api_server")
 
 
 def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "VllmConfig":
     """In the front end, with the plugin on. vLLM may yet fork, so this starts no thread."""
     from ascend_spec.hosts.common import pair, refusals
-    from ascend_spec.hosts.v1 import fixes, support
+    from ascend_spec.hosts.v1 import support
 
     given = dict(engine_args.speculative_config or {})
     refusals.check_speculative_keys(given)
@@ -47,11 +46,9 @@ def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "Vl
 def check_host(config: "VllmConfig") -> None:
     """It imports the host's worker, so a front end must not call it."""
     from ascend_spec.hosts.common import refusals
-    from ascend_spec.hosts.v1 import fixes
 
     if Options.parse(config.additional_config).check_host:
-        by_fix = {f"the fix {name}": fix.WRITTEN_FOR for name, fix in fixes.by_name().items()}
-        refusals.check_functions({"the drafter": WRITTEN_FOR, **by_fix})
+        refusals.check_functions({"the drafter": WRITTEN_FOR, **fixes.written_for()})
 
 
 def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwargs: dict) -> None:
@@ -60,7 +57,7 @@ def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwar
     if not is_on(config := worker.vllm_config):
         return
     from ascend_spec.hosts.common import pair
-    from ascend_spec.hosts.v1 import fixes, support
+    from ascend_spec.hosts.v1 import support
 
     support.check_setup(config)  # again: a program can build its VllmConfig without EngineArgs
     check_host(config)
@@ -68,26 +65,6 @@ def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwar
     fixes.apply_to_worker(worker)
     _replace_drafter()
     worker.ascend_spec_stats = lambda: worker.model_runner.drafter.core.stats.report()
-
-
-def _prepare_scheduler(
-    init: Callable[..., None], scheduler: Scheduler, args: tuple, kwargs: dict
-) -> None:
-    """In the engine core. vllm-ascend's schedulers all derive from vLLM's."""
-    init(*args, **kwargs)
-    if is_on(scheduler.vllm_config):
-        from ascend_spec.hosts.v1 import fixes
-
-        fixes.apply_to_scheduler(scheduler)
-
-
-def _serve(serve_http: Callable, _: None, args: tuple["FastAPI"], kwargs: dict) -> object:
-    state, stock = args[0].state, functools.partial(serve_http, *args, **kwargs)
-    if not is_on(getattr(state, "args", None)) or state.engine_client is None:
-        return stock()
-    from ascend_spec.hosts.v1.fixes.server import exit_code
-
-    return exit_code.serve(stock, state.engine_client)
 
 
 @functools.cache

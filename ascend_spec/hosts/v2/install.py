@@ -8,7 +8,9 @@ from unittest.mock import patch
 import wrapt
 
 from ascend_spec.config import SECTION, Options
+from ascend_spec.hosts.common import fixes
 from ascend_spec.hosts.common.switch import hook, is_on
+from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v2.host_types import Runner, Worker
 
 if TYPE_CHECKING:
@@ -33,12 +35,15 @@ WRITTEN_FOR = {
     "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.forward_impl": "ca795784",
     "vllm_ascend.attention.mla_v1:AscendMLAImpl._forward_decode": "8a134c6e",
     "vllm_ascend.worker.v2.model_runner:NPUModelRunner._update_seq_lens_cpu": "56b22c59",
+    "vllm_ascend.worker.v2.model_runner:NPUModelRunner.load_model": "e4f408e5",
+    "vllm_ascend.worker.v2.model_runner:NPUModelRunner.initialize_kv_cache": "927b2656",
 }
 
 
 def install() -> None:
     wrapt.register_post_import_hook(_hide_our_key, "vllm_ascend.observability.runtime_config")
     hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
+    fixes.install("vllm.entrypoints.launchers.api_server.entry")
 
 
 def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "VllmConfig":
@@ -50,14 +55,16 @@ def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "Vl
     config = create()
     support.check_setup(config)
     pair.check_in_front_end(config)
+    fixes.apply_to_front_end(config)
     return config
 
 
 def check_host(config: "VllmConfig") -> None:
+    """It imports the host's worker, so a front end must not call it."""
     from ascend_spec.hosts.common import refusals
 
     if Options.parse(config.additional_config).check_host:
-        refusals.check_functions({"the drafter": WRITTEN_FOR})
+        refusals.check_functions({"the drafter": WRITTEN_FOR, **fixes.written_for()})
 
 
 def _hide_our_key(settings: Any) -> None:
@@ -77,6 +84,7 @@ def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwar
     check_host(config)
     pair.check_in_worker(config)
     _complete_draft_config(config)
+    fixes.apply_to_worker(worker)
     _replace_speculator()
     worker.ascend_spec_stats = lambda: worker.model_runner.speculator.stats.report()
 
@@ -104,5 +112,15 @@ def _replace_speculator() -> None:
         with patch.dict(spec_decode._UPSTREAM_TO_ASCEND_SPECULATOR, REPLACEMENTS):
             init(*args, **kwargs)
         runner.speculator.runner = runner
+        around(runner, "load_model", _then(fixes.apply_to_models, runner))
+        around(runner, "initialize_kv_cache", _then(fixes.apply_to_runner, runner))
 
     wrapt.wrap_function_wrapper(model_runner, "NPUModelRunner.__init__", build)
+
+
+def _then(apply: Callable[[Runner], None], runner: Runner) -> Callable[..., None]:
+    def wrapper(stock: Callable[..., None], *args: object, **kwargs: object) -> None:
+        stock(*args, **kwargs)
+        apply(runner)
+
+    return wrapper

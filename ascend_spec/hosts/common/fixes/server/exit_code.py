@@ -7,11 +7,13 @@ from collections.abc import Awaitable, Callable
 
 from vllm.engine.protocol import EngineClient
 
+from ascend_spec.hosts.common.adapter import only_on
 from ascend_spec.hosts.common.wrapping import around
 
 WRITTEN_FOR = {
     "vllm.v1.engine.async_llm:AsyncLLM.shutdown": "7effbd66",
-    "vllm.entrypoints.launcher:serve_http": "4e6d5001",
+    **only_on("0.23.0", {"vllm.entrypoints.launcher:serve_http": "4e6d5001"}),
+    **only_on("0.35.0", {"vllm.entrypoints.launchers.launcher:serve_http": "572b37fd"}),
 }
 
 
