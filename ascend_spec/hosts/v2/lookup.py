@@ -49,7 +49,7 @@ class SlotLookup(Lookup):
         self._rejected[:reqs].copy_(table.last_rows[:reqs] - own.last_token_indices[:reqs])
         self.modelled[:, :reqs].copy_(own.draft_tokens[:reqs].T)
         torch.ops.ascend_spec.lookup_drafts(
-            *(table.plan, self._next_ids, self._rejected, own.target_input_buffers.input_ids),
+            *(table.plan, self._next_ids, self._rejected, own.runner.input_buffers.input_ids),
             *(self.modelled, self.history, self.tallies, own.draft_tokens),
             num_reqs=reqs,
             cores=ops.vector_cores(),

@@ -73,8 +73,8 @@ class Speculator(AscendTargetDependentARSpeculator):
             self.lookup = SlotLookup(self.sizes, self.max_num_reqs, self.device)
             self.stats.by_source = self.lookup.counts
 
-    def set_attn(self, *cache: object) -> None:
-        super().set_attn(*cache)
+    def set_attn(self, *cache: object, **sizes: object) -> None:
+        super().set_attn(*cache, **sizes)
         if self.attn_architecture not in attention.KINDS:
             raise UnsupportedSetup(
                 f"ascend-spec does not support the draft's attention, {self.attn_backend.__name__}."

@@ -178,8 +178,8 @@ def tap_positions(tap: PositionTap) -> None:
     """In engines that have yet to load, so that every capture includes the tap's copies."""
     tap.first_read = 1  # position 0 has the target's metadata, and stale ids in its rejected rows
 
-    def attach(set_attn: Callable[..., None], own: Speculator, args: tuple, _: dict) -> None:
-        set_attn(*args)
+    def attach(set_attn: Callable[..., None], own: Speculator, args: tuple, kwargs: dict) -> None:
+        set_attn(*args, **kwargs)
         Tapped(own, tap)
 
     wrapt.wrap_function_wrapper(Speculator, "set_attn", attach)
