@@ -43,7 +43,8 @@ def register() -> None:
     # vLLM's published wheel is built for CUDA. Its build for a card has no such module.
     sys.modules["vllm.cumem_allocator"] = None  # type: ignore[assignment]
     vars(torch.accelerator).update(_ACCELERATOR)
-    wrapt.register_post_import_hook(_use_emulated_streams, "vllm.v1.worker.gpu.async_utils")
+    for module in ("async_utils", "spec_decode.utils"):
+        wrapt.register_post_import_hook(_use_emulated_streams, f"vllm.v1.worker.gpu.{module}")
     torch_npu = vars(sys.modules["torch_npu"])
     torch_npu.update({name: Missing(f"torch_npu.{name}") for name in _TYPES_OF_LATER_CHIPS})
     torch_npu["get_npu_format"] = lambda tensor: _ND
