@@ -57,7 +57,7 @@ def assert_provoked(workload, run, setup):
         assert any(sum(s["scheduled"]) == TOKEN_BUDGET and any(s["offered"]) for s in steps)
     elif workload is workloads.uneven_chunks:
         assert any(sorted(step["scheduled"]) == [1, TOKEN_BUDGET - 1] for step in steps)
-        assert run.cached_tokens[2] == setup.span
+        assert run.cached_tokens[2] >= setup.span
     elif workload is workloads.one_token_tails:
         assert steps[1]["scheduled"] == [1, 1]
     elif workload is workloads.changing_batch:

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch_npu
 
-from ascend_spec.emulator.ops.registry import ContractError
+from ascend_spec.emulator.device.work import DeviceError
 
 pytestmark = pytest.mark.emulated
 
@@ -33,9 +33,9 @@ def test_rows_that_were_scattered_are_gathered_back_and_padding_is_skipped():
 def test_a_write_needs_the_plain_layout_and_whole_blocks():
     keys, values = interleaved_caches()
     rows, slots = keys.new_ones(2, 1, 1, HEAD), torch.zeros(1, dtype=torch.int32).npu()
-    with pytest.raises(ContractError, match="PA_NZ"):
+    with pytest.raises(DeviceError, match="PA_NZ"):
         torch_npu.npu_scatter_pa_kv_cache(*rows, keys, values, slots)
-    with pytest.raises(ContractError, match="each block of key_cache must be contiguous"):
+    with pytest.raises(DeviceError, match="each block of key_cache must be contiguous"):
         torch_npu.npu_scatter_pa_kv_cache(*rows, keys[:, ::2], values, slots, cache_mode="Norm")
 
 

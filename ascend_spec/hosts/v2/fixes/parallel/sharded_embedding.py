@@ -1,0 +1,44 @@
+"""Llama does not start under PCP, which by default shards the embedding and the head.
+
+vLLM runs Llama and Qwen2 through transformers' own code, whose ids are [1, tokens]. The sharded
+embedding takes their first size for the number of tokens. Here it gets them in one dimension.
+"""
+
+from collections.abc import Callable
+
+from torch import Tensor
+from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmbedding
+
+from ascend_spec.config import UnsupportedSetup
+from ascend_spec.hosts.common.wrapping import around
+from ascend_spec.hosts.v2.host_types import Runner
+
+WRITTEN_FOR = {
+    "vllm_ascend.ops.vocab_parallel_embedding:AscendVocabParallelEmbedding._forward_with_token_exchange": "fb3271e2",
+}
+
+
+def is_needed(runner: Runner) -> bool:
+    return runner.vllm_config.parallel_config.prefill_context_parallel_size > 1
+
+
+def apply_to_models(runner: Runner) -> None:
+    for layer in runner.model.modules():
+        if isinstance(layer, VocabParallelEmbedding):
+            _check_tied_shards(layer)
+            if getattr(layer, "token_exchange_group", None) is not None:
+                around(layer, "_forward_with_token_exchange", _embed_flat)
+
+
+def _embed_flat(stock: Callable[[Tensor], Tensor], ids: Tensor) -> Tensor:
+    return stock(ids.flatten()).view(*ids.shape, -1)
+
+
+def _check_tied_shards(layer: VocabParallelEmbedding) -> None:
+    """The host shards by a layer's name, and some models give their embedding none."""
+    weight = getattr(layer, "weight", None)
+    if weight is not None and layer.num_embeddings_per_partition not in weight.shape:
+        raise UnsupportedSetup(
+            "Under PCP the host shards this model's head, but not the embedding that it is tied to. "
+            'Add "enable_pcp_embedding_lmhead_weight_sharding": false to --additional-config.'
+        )
