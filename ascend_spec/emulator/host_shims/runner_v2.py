@@ -43,6 +43,8 @@ def register() -> None:
     # vLLM's published wheel is built for CUDA. Its build for a card has no such module.
     sys.modules["vllm.cumem_allocator"] = None  # type: ignore[assignment]
     vars(torch.accelerator).update(_ACCELERATOR)
+    # Memory stays with all work that was issued before it was freed, on any stream.
+    torch.Tensor.record_stream = lambda tensor, stream: None  # type: ignore[method-assign,assignment]
     for module in ("async_utils", "spec_decode.utils"):
         wrapt.register_post_import_hook(_use_emulated_streams, f"vllm.v1.worker.gpu.{module}")
     torch_npu = vars(sys.modules["torch_npu"])
