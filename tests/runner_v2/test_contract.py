@@ -60,6 +60,5 @@ def decode_costs(bench):
 @on_rows(lambda setup: setup.replays_drafts and setup.dp == 1)
 def test_a_decode_step_takes_few_launches(bench):
     for cost in decode_costs(bench):
-        print(cost)
-        assert len(cost.ops) <= (6 if bench.setup.pcp == 1 else 9), cost.ops
+        assert len(cost.ops) <= (6 if bench.setup.pcp == 1 else 8), cost.ops
         assert (cost.uploads, cost.waits) == (1, bench.setup.wait_for_lengths)

@@ -1,7 +1,8 @@
 """Picks the adapter for the installed vLLM and vllm-ascend.
 
 An adapter is a package with the modules `install` (its hooks), `support` (what it refuses),
-`fixes` (its host's faults) and `watch` (what the tools may see of it).
+`fixes` (its host's faults), `watch` (what the tools may see of it) and `assumes` (what `doctor`
+tests for it).
 """
 
 import importlib

@@ -20,6 +20,7 @@ ONLY_VALUES = {
     "kv_cache_dtype": None,
     "enable_adaptive_verification": False,
     "prefill_context_kv_only": False,
+    "use_local_argmax_reduction": False,  # the tools could not see the draft's logits
 }
 
 

@@ -5,6 +5,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -134,10 +135,19 @@ def graph_updates() -> None:
 
 def padding_slots() -> None:
     """The KV cache write skips slot -1."""
+    _write_with_padding(torch_npu._npu_reshape_and_cache)
+
+
+def scattered_padding() -> None:
+    """The KV cache write of vllm-ascend 0.35 skips slot -1."""
+    _write_with_padding(partial(torch_npu.npu_scatter_pa_kv_cache, cache_mode="Norm"))
+
+
+def _write_with_padding(write: Callable[..., None]) -> None:
     caches = torch.zeros(2, 2, BLOCK, 1, 128, dtype=HALF).to(NPU)
     rows = torch.ones(2, 1, 128, dtype=HALF).to(NPU)
     slots = torch.tensor([-1, 3], dtype=torch.int32).to(NPU)
-    torch_npu._npu_reshape_and_cache(rows, rows, caches[0], caches[1], slots)
+    write(rows, rows, caches[0], caches[1], slots)
     _expect(caches.cpu().flatten(1, 2).any(-1).nonzero()[:, 1], [3, 3])
 
 
@@ -186,6 +196,7 @@ ASSUMPTIONS: dict[str, Callable[[], None]] = {
         kernels,
         graph_updates,
         padding_slots,
+        scattered_padding,
         causal_rows,
         sliding_window,
         one_row_masks,

@@ -15,7 +15,7 @@ import psutil
 import torch
 
 from ascend_spec import families, ops
-from ascend_spec.config import MAX_POSITIONS
+from ascend_spec.config import MAX_POSITIONS, UnsupportedSetup
 from ascend_spec.hosts.common import adapter
 from ascend_spec.processes import killed_afterwards
 from ascend_spec.tools.output import Outcome, check_writable, status, table, write_whole
@@ -55,8 +55,11 @@ def _commands(scratch: Path) -> Iterator[tuple[str, str, list[str]]]:
     from ascend_spec.reference.tiny_models import build_pair
     from ascend_spec.tools.doctor import assumptions
 
-    for name, check in assumptions.ASSUMPTIONS.items():
-        yield name, check.__doc__ or "", ["-m", assumptions.__name__, name]
+    names = list(assumptions.ASSUMPTIONS)
+    with suppress(UnsupportedSetup):  # the report's line on the host says so
+        names = adapter.load("assumes").NAMES
+    for name in names:
+        yield name, assumptions.ASSUMPTIONS[name].__doc__ or "", ["-m", assumptions.__name__, name]
     target, draft = build_pair(scratch, "eagle3", "llama", kv_heads=2, max_positions=512, keen=True)
     compare = ["-m", "ascend_spec", "compare", "--model", str(target), "--draft", str(draft)]
     compare += ["--against", "reference", "--dtype", "bfloat16", "--max-num-seqs", "4"]

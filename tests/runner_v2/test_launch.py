@@ -1,0 +1,98 @@
+"""The switch, the refusals, and what the host's own speculator could already do."""
+
+from dataclasses import dataclass
+
+import pytest
+
+from ascend_spec.hosts.common import wrapping
+from ascend_spec.hosts.v2 import install
+from tests.contract.rows.lookup import WithLookup
+from tests.harness import workloads
+from tests.harness.compare import assert_output_is_the_targets, drafts_by_request
+from tests.harness.engine import Request, Setup, run_in_child
+
+BY_BATCH = {"num_speculative_tokens_per_batch_size": [(1, 1, 3), (2, 2, 2), (3, 3, 1), (4, 6, 0)]}
+PROBABILISTIC = {"draft_sample_method": "probabilistic"}
+
+
+@dataclass(frozen=True)
+class Varying(Setup):
+    def _speculation(self, draft):
+        return super()._speculation(draft) | BY_BATCH | PROBABILISTIC
+
+
+def create_config(arguments):
+    from vllm import EngineArgs
+
+    EngineArgs(**arguments).create_engine_config()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"speculative_config": PROBABILISTIC}, "lookup with probabilistic drafts"),
+        ({"speculative_config": BY_BATCH}, "lookup with num_speculative_tokens_per_batch_size"),
+        ({"speculative_config": {"num_speculative_tokens": 16}}, "the limit is 15"),
+        ({"compilation_config": {"cudagraph_mode": "FULL"}}, "cudagraph_mode=FULL"),
+        ({"enable_lora": True}, "--enable-lora"),
+        ({"additional_config": {"ascend_spec": {"enable": True}}}, "no option 'enable'"),
+    ],
+)
+def test_refusal(tiny_pair, change, message):
+    arguments = WithLookup().arguments(*tiny_pair(Setup()))
+    for name, value in change.items():
+        arguments[name] = arguments[name] | value if isinstance(value, dict) else value
+    with pytest.raises(RuntimeError, match=f"(?s)UnsupportedSetup: .*{message}"):
+        run_in_child(create_config, arguments)
+
+
+def test_the_host_still_rejects_other_unknown_keys(tiny_pair):
+    arguments = Setup().arguments(*tiny_pair(Setup()))
+    arguments["additional_config"]["mistyped"] = True
+    with pytest.raises(RuntimeError, match=r"(?s)mistyped.*Unexpected keyword"):
+        run_in_child(create_config, arguments)
+
+
+def test_the_host_is_the_one_that_we_were_written_for():
+    assert list(wrapping.changed_functions(install.WRITTEN_FOR)) == []
+
+
+def test_switched_off_the_stock_speculator_drafts_and_is_not_exact(open_bench):
+    with open_bench(Setup(plugin=False)) as bench:
+        assert bench.engine.call("drafter_class") == "AscendEagleSpeculator"
+        run = bench.engine.generate(workloads.steady(bench.setup))
+        assert_output_is_the_targets(run, bench.reference)
+        with pytest.raises(AssertionError, match="the draft is not the reference's"):
+            bench.run_exactly(workloads.steady(bench.setup))
+
+
+@pytest.mark.emulated
+@pytest.mark.xdist_group(str(WithLookup()))
+def test_the_comparison_notices_the_stock_speculators_lengths(open_bench):
+    with (
+        open_bench(WithLookup()) as bench,
+        bench.sabotaged("optimistic_lengths"),
+        pytest.raises(AssertionError, match=r"draft logits differ .* at position 1"),
+    ):
+        bench.run_exactly([Request(workloads.prompt(9), 12)])
+
+
+@pytest.mark.slow
+def test_the_audit_notices_a_buffer_that_has_moved(open_bench):
+    with (
+        open_bench(Setup(audit=True)) as bench,
+        bench.sabotaged("rebind"),
+        pytest.raises(RuntimeError, match="draft_tokens"),
+    ):
+        bench.engine.generate([Request(workloads.prompt(9), 8)])
+
+
+def test_k_by_batch_size_and_probabilistic_drafts_keep_working(open_bench):
+    greedy = [Request(workloads.prompt(5 + i, i), 22 - 5 * i) for i in range(4)]
+    with open_bench(Varying()) as bench:
+        run = bench.run_exactly(greedy)
+        hot = Request(workloads.prompt(9), 16, sampling={"temperature": 2.0, "seed": 1})
+        (drafts,) = drafts_by_request(bench.engine.generate([hot]))
+    assert {step["drafts"].shape[1] for step in run.steps} == {0, 1, 2, 3}
+    ids = bench.reference.target_ids
+    assert any(own.row.drafts[0] != ids[own.row.logits[0].argmax()] for own in drafts)

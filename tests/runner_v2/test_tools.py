@@ -1,0 +1,84 @@
+"""The five tools on vllm-ascend 0.35."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from ascend_spec.tools.doctor import command as doctor
+from tests.tools.conftest import pair, small_engine, tool  # noqa: F401  (fixtures)
+from tests.tools.drafts import load, save
+
+# ruff: noqa: F811
+
+LOOKUP = ("--additional-config", '{"ascend_spec": {"enabled": true, "lookup": true}}')
+SIZE = ("--limit", 3, "--max-tokens", 12, "--max-num-seqs", 4, "--max-model-len", 256)
+# Written on vllm-ascend 0.23, by `accept --update` with the tiny pair and GATED.
+OLD_BASELINE = Path(__file__).with_name("baseline-of-0.23.json")
+GATED = ("--limit", 16, "--max-tokens", 12, "--max-num-seqs", 16, "--max-model-len", 256)
+
+
+def test_check_gives_this_hosts_verdict(tool, pair):
+    speculation = {"method": "eagle3", "model": str(pair[1]), "num_speculative_tokens": 3}
+    for more, verdict in (({}, 0), ({"draft_sample_method": "probabilistic"}, 1)):
+        config = json.dumps(speculation | more)
+        code, text = tool("check", "vllm", "serve", pair[0], "--speculative-config", config, *LOOKUP)
+        assert (code, "lookup with probabilistic drafts" in text) == (verdict, verdict), text
+
+
+@pytest.mark.parametrize(
+    ("other", "pcp"),
+    [
+        ("reference", 1),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in [("eager", 1), ("reference", 2)]),
+    ],
+)
+def test_compare_finds_no_fault(tool, pair, other, pcp):
+    flags = ("--against", other, "--prefill-context-parallel-size", pcp, "--json")
+    code, result = tool("compare", *small_engine(*pair), *SIZE, *LOOKUP, *flags)
+    assert code == 0, result
+    assert result["compared_drafts"] > 20
+    assert result["graph_replays"] > 0
+
+
+@pytest.mark.emulated
+def test_a_baseline_of_the_older_host_gates_a_run(tool, pair):
+    code, text = tool("accept", *small_engine(*pair), *GATED, "--baseline", OLD_BASELINE)
+    assert code == 0, text
+
+
+@pytest.mark.slow
+@pytest.mark.emulated
+def test_that_baseline_fails_a_worse_draft(tool, pair, tmp_path):
+    config, weights = load(pair[1])
+    weights["lm_head.weight"] = weights["lm_head.weight"].roll(1, 0)
+    worse = small_engine(pair[0], save(tmp_path / "draft", config, weights))
+    code, result = tool("accept", *worse, *GATED, "--baseline", OLD_BASELINE, "--json")
+    assert (code, result["positions"][0]["has_fallen"]) == (1, True)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize(
+    ("pcp", "ours", "stock"), [(1, 6, 9), pytest.param(2, 8, 48, marks=pytest.mark.slow)]
+)
+def test_bench_counts_fewer_launches_than_stocks_with_the_lookup_on(
+    tool, pair, tmp_path, pcp, ours, stock
+):
+    sweep = ("-k", 3, "--batches", 2, "--pcp", pcp, "--contexts", 40, "--tokens", 6, "--repeats", 1)
+    files = ("--plot", tmp_path / "p.svg", "--json")
+    code, result = tool("bench", *small_engine(*pair), *sweep, *SIZE[-2:], *LOOKUP, *files)
+    assert code == 0, result
+    (case,) = result["cases"]
+    print(case)
+    assert [case[name]["step"]["eager_ops"] for name in ("ours", "stock")] == [ours, stock]
+    assert case["ours"]["step"]["draft_rows"] == 2 * 4 // pcp + 2 * 2
+    assert case["ours"]["same_text_as_plain"] == case["stock"]["same_text_as_plain"] == 1
+    assert list(case["ours"]["kernels"]) == ["lookup_drafts"]
+
+
+def test_doctor_tests_what_this_host_needs(tool, tmp_path):
+    code, result = tool("doctor", "--json")
+    assert (code, result["facts"]["host"]) == (0, "supported")
+    names = [name for name, *_ in doctor._commands(tmp_path)]
+    assert {"scattered_padding", "engine_pcp"} <= set(names)
+    assert "empty_shards" not in names
