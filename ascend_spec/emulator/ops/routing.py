@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -85,6 +86,23 @@ class _Gating:
         merit = groups.topk(2 if self.group_select_mode == _BEST_TWO else 1).values.sum(-1)
         penalty = torch.full_like(merit, -torch.inf).scatter_(1, _best(merit, self.k_group), 0)
         return (groups + penalty[..., None]).flatten(1)
+
+
+def _gating_of_torch_npu(
+    x: Tensor,
+    k: int,
+    bias: Tensor | None = None,
+    k_group: int = 1,
+    group_count: int = 1,
+    group_select_mode: int = 0,
+    renorm: int = 0,
+    norm_type: int = 0,
+    out_flag: bool = False,
+    routed_scaling_factor: float = 1.0,
+    eps: float = 1e-20,
+) -> _Gating:
+    groups = (k_group, group_count, group_select_mode)
+    return _Gating(x, k, *groups, renorm, norm_type, out_flag, routed_scaling_factor, eps, bias)
 
 
 @dataclass
@@ -250,6 +268,22 @@ define_call(
     " int quant_mode=0, int[2] active_expert_range=[], int row_idx_type=0)"
     " -> (Tensor, Tensor, Tensor, Tensor)",
     _InitRouting,
+)
+# vllm-ascend 0.35 calls torch_npu's own versions of those two.
+define_call(
+    "npu::npu_moe_gating_top_k(Tensor x, int k, *, Tensor? bias=None, Tensor? input_ids=None,"
+    " Tensor? tid2eid=None, int k_group=1, int group_count=1, int group_select_mode=0,"
+    " int renorm=0, int norm_type=0, bool out_flag=False, float routed_scaling_factor=1.0,"
+    " float eps=1e-20) -> (Tensor, Tensor, Tensor)",
+    _gating_of_torch_npu,
+)
+define_call(
+    "npu::npu_moe_init_routing_v2(Tensor x, Tensor expert_idx, *, Tensor? scale=None,"
+    " Tensor? offset=None, int active_num=-1, int expert_capacity=-1, int expert_num=-1,"
+    " int drop_pad_mode=0, int expert_tokens_num_type=0, bool expert_tokens_num_flag=False,"
+    " int quant_mode=-1, int[2] active_expert_range=[], int row_idx_type=0, int? x_dtype=None)"
+    " -> (Tensor, Tensor, Tensor, Tensor)",
+    partial(_InitRouting, quant_mode=_NO_QUANTISATION),
 )
 define_call(
     "npu::npu_moe_token_permute(Tensor tokens, Tensor indices, int? num_out_tokens=None,"
