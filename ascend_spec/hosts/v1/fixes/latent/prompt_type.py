@@ -5,16 +5,17 @@ refuses. Here a prompt is attended to in the model's own type, as the host does 
 """
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from ascend_spec.hosts.common.fixes.latent._own_type import attend
 from ascend_spec.hosts.v1.fixes.seams import latent_backends
 from ascend_spec.hosts.v1.host_types import Runner
 
 if TYPE_CHECKING:
-    from vllm_ascend.attention.mla_v1 import AscendMLAImpl, AscendMLAMetadata
+    from vllm_ascend.attention.mla_v1 import AscendMLAImpl
 
 WRITTEN_FOR = {
     "vllm_ascend.attention.mla_v1:AscendMLAImpl._forward_prefill": "5b38ac2e",
@@ -30,35 +31,8 @@ def apply_to_runner(runner: Runner) -> None:
         backend._forward_prefill = partial(_attend, backend)
 
 
-def _attend(
-    backend: "AscendMLAImpl",
-    query: Tensor,
-    query_rope: Tensor,
-    key: Tensor,
-    key_rope: Tensor,
-    value: Tensor,
-    cache: tuple[Tensor, ...],
-    metadata: "AscendMLAMetadata",
-) -> Tensor:
+def _attend(backend: "AscendMLAImpl", *prompt: Any) -> Tensor:
     from vllm_ascend.memcache_comm_fence import record_attention_compute_start
 
-    parts = {"query": query, "query_rope": query_rope, "key": key, "key_rope": key_rope}
-    if backend.head_padding:  # the op takes rotary parts only for 2**n heads
-        parts = {"query": torch.cat((query, query_rope), -1), "key": torch.cat((key, key_rope), -1)}
-    ends = metadata.prefill.actual_seq_lengths_q
     record_attention_compute_start()
-    own_chunk = torch.ops.npu.npu_fused_infer_attention_score(
-        **{name: part.contiguous() for name, part in (parts | {"value": value}).items()},
-        atten_mask=metadata.prefill.attn_mask,
-        actual_seq_lengths=ends,
-        actual_seq_lengths_kv=ends,
-        num_heads=backend.num_heads,
-        scale=backend.scale,
-        input_layout="TND",
-        sparse_mode=3,
-        softmax_lse_flag=True,
-    )
-    output, _ = backend._compute_prefill_context(
-        query, query_rope, cache, backend.qk_rope_head_dim, metadata, *own_chunk
-    )
-    return output.flatten(1).to(query.dtype)
+    return attend(backend, *prompt)
