@@ -127,6 +127,9 @@ def _observed(batch: Batch, blocks: dict[int, list[int]]) -> ObservedBatch:
 def drafting(worker: Worker, wrapper: DraftWrapper) -> Iterator[None]:
     """Sends all of a step's drafting through `wrapper`."""
     speculator, replayed = worker.model_runner.speculator, list[tuple[bool, int]]()
+    if speculator is None:
+        yield
+        return
 
     def wrapped(propose: Callable[..., Tensor], *args: object, **step: object) -> Tensor:
         if step.get("dummy_run"):
