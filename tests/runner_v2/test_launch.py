@@ -1,5 +1,8 @@
 """The switch, the refusals, and what the host's own speculator could already do."""
 
+import pickle
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -96,3 +99,23 @@ def test_k_by_batch_size_and_probabilistic_drafts_keep_working(open_bench):
     assert {step["drafts"].shape[1] for step in run.steps} == {0, 1, 2, 3}
     ids = bench.reference.target_ids
     assert any(own.row.drafts[0] != ids[own.row.logits[0].argmax()] for own in drafts)
+
+
+AS_A_SPAWNED_ENGINE = """
+import pickle, sys
+start, config = pickle.load(sys.stdin.buffer)
+start.__globals__["init_ascend_config"](config)
+"""
+
+
+def what_an_engine_is_sent(arguments):
+    from vllm import EngineArgs
+    from vllm.v1.engine.core import EngineCoreProc
+
+    config = EngineArgs(**arguments).create_engine_config()
+    return pickle.dumps((EngineCoreProc.run_engine_core, config))
+
+
+def test_a_spawned_engine_takes_our_key_before_it_has_loaded_plugins(tiny_pair):
+    sent = run_in_child(what_an_engine_is_sent, Setup(plugin=False).arguments(*tiny_pair(Setup())))
+    subprocess.run([sys.executable, "-c", AS_A_SPAWNED_ENGINE], input=sent, check=True)

@@ -29,6 +29,12 @@ def install() -> None:
         hook("vllm.entrypoints.serve.instrumentator.metrics", "attach_router", _add_metrics)
 
 
+def admit_our_key() -> None:
+    """A spawned engine reads `additional_config` before it loads plugins, so this comes first."""
+    with suppress(UnsupportedSetup):
+        adapter.load("install").admit_our_key()
+
+
 def is_on(settings: object) -> bool:
     """`settings` is anything of vLLM's that has `additional_config`."""
     return Options.parse(getattr(settings, "additional_config", None)).enabled

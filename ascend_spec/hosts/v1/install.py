@@ -21,6 +21,10 @@ WRITTEN_FOR = {
 }
 
 
+def admit_our_key() -> None:
+    """This host passes over the keys that it does not know."""
+
+
 def install() -> None:
     hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
     fixes.install("vllm.entrypoints.openai.api_server")

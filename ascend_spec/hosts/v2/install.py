@@ -40,8 +40,11 @@ WRITTEN_FOR = {
 }
 
 
-def install() -> None:
+def admit_our_key() -> None:
     wrapt.register_post_import_hook(_hide_our_key, "vllm_ascend.observability.runtime_config")
+
+
+def install() -> None:
     hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
     fixes.install("vllm.entrypoints.launchers.api_server.entry")
 
