@@ -5,6 +5,7 @@ import string
 from dataclasses import dataclass
 
 from ascend_spec.reference.tiny_models import END_THINK, EOS, THINK, VOCAB
+from tests.harness.engine import RUNNER_V2
 
 MODEL = "tiny"
 CONTEXT = 384
@@ -32,7 +33,7 @@ GRAMMARS = [
     {"choice": ["yes", "no", "maybe"]},
     {"grammar": 'root ::= "(" [A-z]+ ")"'},
 ]
-# vLLM gives these to guidance and to outlines. The plain server has only its first backend.
+# vLLM gives these to guidance and to outlines. A plain 0.23 server has only its first backend.
 OTHER_BACKENDS = [
     {"regex": "(?i)[a-m]{3,6}"},
     {"json": {"type": "object", "patternProperties": {"^a$": {"type": "integer"}}}},
@@ -255,7 +256,7 @@ class Draw(random.Random):
         route, body = kind(self)
         sampling = body.get("sampling_params", body)
         needs_plugin = "seed" in sampling or sampling.get("structured_outputs") in OTHER_BACKENDS
-        return Case(route, body | {"model": MODEL}, needs_plugin)
+        return Case(route, body | {"model": MODEL}, needs_plugin and not RUNNER_V2)
 
 
 KINDS = {
@@ -295,15 +296,40 @@ REFUSED = [
     _refused("logprobs", 21),
     _refused("structured_outputs", {"json_object": False}),
     _refused("structured_outputs", {"json": ""}),
-    _refused("thinking_token_budget", 2),
-    _refused("skip_reading_prefix_cache", False, prompt_logprobs=1),
-    Case(SCORING, {"query": [-5], "items": [[1]], "label_token_ids": [1]}, refused_for="prompt"),
-    Case(
-        TOKENS,
-        _with_sampling()[1] | {"features": {"mm_hashes": {}, "mm_placeholders": {}}},
-        refused_for="features",
-    ),
+    _refused("repetition_penalty", 1e39),
 ]
+_NEGATIVE_ID = (SCORING, {"query": [-5], "items": [[1]], "label_token_ids": [1]})
+_CACHED_PROMPT = {"skip_reading_prefix_cache": False, "prompt_logprobs": 1}
+_THINKING = {"token_ids": [1, THINK], "model": MODEL}
+if RUNNER_V2:
+    OF_THIS_HOST = [
+        _refused("allowed_token_ids", [1] * 1025),
+        _refused("stop_token_ids", list(range(128)), min_tokens=1),
+        _refused("seed", 2**63),
+        _refused("seed", 2**63 - 1, n=2),
+        _refused("max_tokens", 2**31),
+        _refused("logit_bias", dict.fromkeys(map(str, range(1025)), 1)),
+        Case(*_NEGATIVE_ID, refused_for="Token id -5"),
+        Case(*_with_sampling(temperature=0, **_CACHED_PROMPT)),
+        Case(*_with_sampling(temperature=0, allowed_token_ids=[1, 2] * 512)),
+        Case(*_with_sampling(temperature=0, stop_token_ids=list(range(127)), min_tokens=1)),
+        Case(*_with_sampling(seed=2**63 - 2, n=2)),
+        *(
+            Case(TOKENS, _THINKING | {"sampling_params": {"max_tokens": 8, "temperature": 0} | own})
+            for own in ({"thinking_token_budget": 2}, {"thinking_token_budget": 3})
+        ),
+    ]
+else:
+    OF_THIS_HOST = [
+        _refused("thinking_token_budget", 2),
+        Case(*_with_sampling(**_CACHED_PROMPT), refused_for="skip_reading_prefix_cache"),
+        Case(*_NEGATIVE_ID, refused_for="prompt"),
+        Case(
+            TOKENS,
+            _with_sampling()[1] | {"features": {"mm_hashes": {}, "mm_placeholders": {}}},
+            refused_for="features",
+        ),
+    ]
 CONTRADICTORY = [
     Case(*_with_sampling(temperature=temperature, **sampling), is_contradictory=True)
     for temperature in (0, 1)
@@ -319,6 +345,6 @@ CONTRADICTORY = [
 
 def draw_cases(count, seed=0):
     """Each kind comes at least once, and so does each request that cannot be honoured."""
-    draw, fixed = Draw(seed), REFUSED + CONTRADICTORY
+    draw, fixed = Draw(seed), REFUSED + OF_THIS_HOST + CONTRADICTORY
     more = draw.choices(list(KINDS), list(KINDS.values()), k=count - len(fixed) - len(KINDS))
     return fixed + [draw.case(kind) for kind in (*KINDS, *more)]

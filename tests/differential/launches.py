@@ -21,6 +21,7 @@ MODES = ["FULL_DECODE_ONLY", "FULL_AND_PIECEWISE", "NONE", "PIECEWISE"]
 ENVIRONMENT = {
     "VLLM_SERVER_DEV_MODE": "1",  # opens the routes that reset, pause and call workers
     "VLLM_WORKER_MULTIPROC_METHOD": "fork",  # saves importing vLLM again in each process
+    "VLLM_MAX_STOP_STRINGS": "40",  # vLLM 0.35 would take only 4
 }
 
 

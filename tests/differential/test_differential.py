@@ -1,8 +1,8 @@
 """Through `vllm serve`, no request kills the engine, and none changes another's answer.
 
-Each request is first recorded alone, by a server with neither speculation nor the plugin. One
-that samples at random is recorded by the first server with the plugin, since its draws are ours.
-So is one whose grammar the plain server would refuse.
+Each request is first recorded alone, by a server with neither speculation nor the plugin. On 0.23,
+one that samples at random is recorded by the first server with the plugin, since its draws are
+ours. So is one whose grammar the plain server would refuse.
 """
 
 import random
@@ -15,7 +15,7 @@ import pytest
 from tests.differential.cases import COMPLETIONS, Case, draw_cases
 from tests.differential.launches import PLAIN, Launch, chatting_copy
 from tests.differential.traffic import DISTURBANCES, Crowd, ask_alone
-from tests.harness.engine import Setup
+from tests.harness.engine import RUNNER_V2, Setup
 
 pytestmark = [pytest.mark.emulated, pytest.mark.xdist_group("differential")]  # it needs float32
 
@@ -99,7 +99,7 @@ def run(launch, pair, records, count, log, gap):
 
 
 def test_a_short_run(pair, tmp_path):
-    records = Records(70, pair, tmp_path / "plain.log")
+    records = Records(82 if RUNNER_V2 else 70, pair, tmp_path / "plain.log")
     counts = run(Launch(), pair, records, 120, tmp_path / "log", gap=4)
     assert counts["full_replays"] > 0  # with default capture sizes
 

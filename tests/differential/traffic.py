@@ -65,7 +65,7 @@ class Crowd:
     def __init__(self, server, clients, rng, requests_between_disturbances):
         self._server, self._clients, self._rng = server, clients, rng
         self._gap, self._disturbances = requests_between_disturbances, []
-        self._aborts = 0  # odd while one is under way
+        self._aborts = self._pauses = 0  # odd while one is under way
         self.counts, self.faults = Counter(), []
 
     def send(self, recorded_cases):
@@ -98,13 +98,24 @@ class Crowd:
 
     async def _check(self, case, recorded, hang_up_after=None):
         aborts = self._aborts
-        answer = await _ask(self._session, case, hang_up_after)
+        answer = await self._ask_until_admitted(case, hang_up_after)
         if found := fault(case, answer, recorded, is_cut=hang_up_after is not None):
             if aborts % 2 or aborts != self._aborts:  # the operator may have ended it
                 self.counts["aborted"] += 1
                 await self._check(case, recorded, hang_up_after)
             else:
                 self.faults.append(f"{found}\n  for {case.route} {json.dumps(case.body)}")
+
+    async def _ask_until_admitted(self, case, hang_up_after):
+        """While it is paused, vLLM 0.35 turns new requests away."""
+        while True:
+            pauses = self._pauses
+            answer = await _ask(self._session, case, hang_up_after)
+            met_a_pause = pauses % 2 or pauses != self._pauses
+            if not (met_a_pause and "Generation is paused" in str(answer.events)):
+                return answer
+            while self._pauses % 2:
+                await asyncio.sleep(0.05)
 
     async def _operator(self):
         while await self._due.get():
@@ -117,9 +128,11 @@ class Crowd:
     async def _disturb(self, route):
         self.counts[route] += 1
         self._aborts += "abort" in route
+        self._pauses += "pause" in route
         await self._call(route)
         if route.startswith("/pause"):
             await self._call("/resume")
+        self._pauses += "pause" in route
         self._aborts += "abort" in route
 
     async def _call(self, route):

@@ -1,10 +1,12 @@
 """The fixes for launches, for an operator's calls and for the front end.
 
 Each case passes with its fix, and shows the host's fault without it. When one of these stops
-failing, drop that fix. tests/differential meets most of them again, through a server.
+failing, drop that fix. On a host that does not get a fix, its case must pass as it is.
+tests/differential meets most of them again, through a server.
 """
 
 import asyncio
+import importlib
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -21,22 +23,27 @@ from vllm.v1.engine.parallel_sampling import ParentRequest
 from vllm.v1.metrics.stats import IterationStats
 from vllm.v1.outputs import LogprobsLists, LogprobsTensors
 
-from ascend_spec.hosts.v1.fixes.scheduler import grammar_backends, grammar_errors, outlines_end
-from ascend_spec.hosts.v1.fixes.server import (
-    stop_strings,
-    stream_deltas,
-    token_route_choices,
-    unchecked_input,
-)
+from ascend_spec.hosts.common import fixes as all_fixes
 from ascend_spec.observe.runs import EngineFailed
 from ascend_spec.reference.tiny_models import END_THINK, EOS, THINK, VOCAB
 from tests.harness import lossless
-from tests.harness.engine import Request, Setup, run_in_child
+from tests.harness.engine import RUNNER_V2, Request, Setup, run_in_child
 from tests.harness.workloads import prompt
 
 pytestmark = [pytest.mark.emulated, pytest.mark.xdist_group(__name__)]
 
-either_way = pytest.mark.parametrize("is_fixed", [True, False], ids=["with", "without"])
+only_on_0_23 = pytest.mark.skipif(RUNNER_V2, reason="runner_v2/ or differential/ has it for 0.35")
+
+
+def of_this_host(*names):
+    """Those of these fixes that it gets. The others are not imported."""
+    paths = [path.with_suffix("") for path in all_fixes.FILES if path.stem in names]
+    return [importlib.import_module(".".join(path.parts[-6:])) for path in paths]
+
+
+def either_way(name):
+    ways = {"with": True, "without": False} if of_this_host(name) else {"not_needed": True}
+    return pytest.mark.parametrize("is_fixed", ways.values(), ids=ways)
 
 
 def fails_unless(is_fixed, symptom=None, error=AssertionError):
@@ -51,6 +58,9 @@ def tokenizer(tiny_pair):
     return AutoTokenizer.from_pretrained(tiny_pair(Setup())[0])
 
 
+SPLITTING = of_this_host("stop_strings", "stream_deltas")
+
+
 def ids(text):
     return [ord(letter) - ord("!") for letter in text]
 
@@ -59,7 +69,8 @@ class FrontEnd:
     """One request, whose prompt is "PQ"."""
 
     def __init__(self, tokenizer, fixes, streamed=False, **sampling):
-        self.output_processor = OutputProcessor(tokenizer, log_stats=True)
+        stats = {"collect_stats" if RUNNER_V2 else "log_stats": True}
+        self.output_processor = OutputProcessor(tokenizer, **stats)
         for fix in fixes:
             fix.apply_to_client(self)
         kind = RequestOutputKind.DELTA if streamed else RequestOutputKind.FINAL_ONLY
@@ -103,11 +114,12 @@ def answer(tokenizer, fixes, steps, ending, **request):
         "sum": parts[-1].cumulative_logprob,
         "experts": parts[-1].routed_experts.tolist(),
         "end": (parts[-1].finish_reason, parts[-1].stop_reason),
-        "counted": front.stats.num_generation_tokens,
+        # On 0.35 this metric, and nothing that a client sees, counts the tokens after a stop.
+        "counted": None if RUNNER_V2 else front.stats.num_generation_tokens,
     }
 
 
-@either_way
+@either_way("stop_strings")
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize(
     "sampling",
@@ -123,7 +135,7 @@ def answer(tokenizer, fixes, steps, ending, **request):
 )
 def test_stop_strings(tokenizer, is_fixed, streamed, sampling):
     request = {"streamed": streamed, **sampling}
-    fixes = [stop_strings, stream_deltas] if is_fixed else []
+    fixes = SPLITTING if is_fixed else []
     for ending in (
         {"finish_reason": FinishReason.LENGTH},
         {"finish_reason": FinishReason.STOP, "stop_reason": ids("h")[0]},
@@ -137,22 +149,23 @@ def test_stop_strings(tokenizer, is_fixed, streamed, sampling):
 def test_a_stop_that_never_comes_changes_nothing(tokenizer):
     ending = {"finish_reason": FinishReason.STOP, "stop_reason": ids("d")[0]}
     request = {"stop": ["d", "z"], "streamed": True}  # a stop token's text is not searched
-    own = answer(tokenizer, [stop_strings, stream_deltas], ["a", "bcd"], ending, **request)
+    own = answer(tokenizer, SPLITTING, ["a", "bcd"], ending, **request)
     assert own == answer(tokenizer, [], "abcd", ending, **request)
 
 
 def test_inter_token_latency_is_still_that_of_steps(tokenizer):
-    front = FrontEnd(tokenizer, [stop_strings, stream_deltas], streamed=True, stop=["z"])
+    front = FrontEnd(tokenizer, SPLITTING, streamed=True, stop=["z"])
     for text in ("a", "bcd", "ef"):
         front.step(ids(text))
     assert front.stats.inter_token_latencies_iter == [1, 1]
 
 
-@either_way
+@only_on_0_23
+@either_way("stream_deltas")
 def test_stream_deltas_keep_the_text_before_a_marker(tokenizer, is_fixed):
     from vllm.reasoning.qwen3_reasoning_parser import Qwen3ReasoningParser
 
-    front = FrontEnd(tokenizer, [stream_deltas] * is_fixed, streamed=True)
+    front = FrontEnd(tokenizer, of_this_host("stream_deltas") * is_fixed, streamed=True)
     front.step([*ids("a"), THINK, *ids("b"), END_THINK])
     parse = Qwen3ReasoningParser(tokenizer).extract_reasoning_streaming
     deltas = [result.outputs[0] for result in front.results()]
@@ -161,10 +174,12 @@ def test_stream_deltas_keep_the_text_before_a_marker(tokenizer, is_fixed):
         assert "".join(message.reasoning for message in messages if message) == "ab"
 
 
-@either_way
+@either_way("stream_deltas")
 def test_stream_deltas_give_each_choice_its_prompts_logprobs(tokenizer, is_fixed):
     """`echo` reads them from the first result that names the choice."""
-    front = FrontEnd(tokenizer, [stream_deltas] * is_fixed, True, n=3, prompt_logprobs=0)
+    front = FrontEnd(
+        tokenizer, of_this_host("stream_deltas") * is_fixed, True, n=3, prompt_logprobs=0
+    )
     of_prompt = LogprobsTensors.empty_cpu(1, 1)
     of_prompt.logprob_token_ids.fill_(ids("Q")[0])
     front.step(ids("a"), new_prompt_logprobs_tensors=of_prompt)
@@ -180,7 +195,8 @@ def test_stream_deltas_give_each_choice_its_prompts_logprobs(tokenizer, is_fixed
         assert echoed == {0: 2, 1: 2, 2: 2}
 
 
-@either_way
+@only_on_0_23
+@either_way("token_route_choices")
 @pytest.mark.parametrize("streamed", [False, True])
 def test_token_route_choices(is_fixed, streamed):
     from vllm.entrypoints.serve.disagg.protocol import GenerateRequest
@@ -193,7 +209,7 @@ def test_token_route_choices(is_fixed, streamed):
 
     engine = SimpleNamespace(generate=one_choice_at_a_time)
     if is_fixed:
-        token_route_choices.apply_to_client(engine)
+        of_this_host("token_route_choices")[0].apply_to_client(engine)
     route = object.__new__(ServingTokens)
     route.enable_prompt_tokens_details = route.enable_log_outputs = False
     kind = RequestOutputKind.DELTA if streamed else RequestOutputKind.CUMULATIVE
@@ -231,7 +247,7 @@ def _errors_of_bad_input(arguments, is_fixed):
     config = _config(arguments)
     inputs = InputProcessor(config)
     if is_fixed:
-        unchecked_input.apply_to_client(
+        of_this_host("unchecked_input")[0].apply_to_client(
             SimpleNamespace(model_config=config.model_config, input_processor=inputs)
         )
     errors = []
@@ -251,11 +267,40 @@ def _errors_of_bad_input(arguments, is_fixed):
     return errors
 
 
-@either_way
+@only_on_0_23
+@either_way("unchecked_input")
 def test_unchecked_input(tiny_pair, is_fixed):
     errors = run_in_child(_errors_of_bad_input, _arguments(tiny_pair(Setup())), is_fixed)
     named = ["prompt", "skip_reading_prefix_cache", "bad_words", "structured_outputs"]
     assert errors == [*(named if is_fixed else [None, None, "unnamed", None]), None]
+
+
+def _errors_of_bad_numbers(arguments, is_fixed):
+    from vllm.v1.engine.input_processor import InputProcessor
+
+    inputs, errors = InputProcessor(_config(arguments)), []
+    if is_fixed:
+        of_this_host("float_range")[0].apply_to_client(SimpleNamespace(input_processor=inputs))
+    inputs.speculative_config = None  # else 0.23 refuses every logit_bias
+    for sampling in [
+        {"repetition_penalty": 1e39},
+        {"repetition_penalty": 1e-46},
+        {"logit_bias": {3: float("nan")}},
+        {"logit_bias": {3: -float("inf"), 4: 100}},
+    ]:
+        try:
+            inputs._validate_params(SamplingParams(**sampling), ("generate",))
+            errors.append(None)
+        except Exception as error:
+            errors.append(error.parameter)
+    return errors
+
+
+@either_way("float_range")
+def test_float_range(tiny_pair, is_fixed):
+    errors = run_in_child(_errors_of_bad_numbers, _arguments(tiny_pair(Setup())), is_fixed)
+    named = ["repetition_penalty", "repetition_penalty", "logit_bias"]
+    assert errors == [*(named if is_fixed else [None] * 3), None]
 
 
 def _grammars_accept(arguments, is_fixed, cases):
@@ -268,10 +313,10 @@ def _grammars_accept(arguments, is_fixed, cases):
     inputs, manager = InputProcessor(config), StructuredOutputManager(config)
     scheduler = SimpleNamespace(structured_output_manager=manager, add_request=lambda _: None)
     if is_fixed:
-        grammar_errors.apply_to_scheduler(scheduler)
-        outlines_end.apply_to_scheduler(scheduler)
-        grammar_backends.apply_to_scheduler(scheduler)
-        grammar_backends.apply_to_client(SimpleNamespace(input_processor=inputs))
+        for fix in of_this_host("grammar_errors", "outlines_end", "grammar_backends"):
+            fix.apply_to_scheduler(scheduler)
+        for fix in of_this_host("grammar_backends"):
+            fix.apply_to_client(SimpleNamespace(input_processor=inputs))
     for grammar, text in cases:
         params = SamplingParams(structured_outputs=StructuredOutputsParams(**grammar))
         inputs._validate_params(params, ("generate",))
@@ -284,7 +329,7 @@ def _grammars_accept(arguments, is_fixed, cases):
     return accepted
 
 
-@either_way
+@either_way("grammar_backends")
 def test_grammar_backends(tiny_pair, is_fixed):
     """Only the first of these grammars is one for xgrammar."""
     sevens = {"json": {"type": "integer", "multipleOf": 7, "minimum": 0, "maximum": 9}}
@@ -294,7 +339,8 @@ def test_grammar_backends(tiny_pair, is_fixed):
         assert run_in_child(_grammars_accept, *launch, cases) == [True, True, False, True]
 
 
-@either_way
+@only_on_0_23
+@either_way("grammar_errors")
 def test_grammar_errors(tiny_pair, is_fixed):
     cases = [({"json_object": False}, "{"), ({"json_object": True}, "{")]
     launch = (_arguments(tiny_pair(Setup())), is_fixed)
@@ -302,7 +348,7 @@ def test_grammar_errors(tiny_pair, is_fixed):
         assert run_in_child(_grammars_accept, *launch, cases) == [False, True]
 
 
-@either_way
+@either_way("outlines_end")
 def test_outlines_end(tiny_pair, is_fixed):
     end = chr(ord("!") + EOS)
     grammar = {"json": {"type": "object", "patternProperties": {"^a$": {"type": "integer"}}}}
@@ -311,21 +357,40 @@ def test_outlines_end(tiny_pair, is_fixed):
     assert accepted == [is_fixed, False]
 
 
-def _graphs(launches):
-    """For each launch, its capture sizes, and the batch sizes that no decode graph takes."""
+DECODE_SIZES = "decode_cudagraph_capture_request_sizes" if RUNNER_V2 else "cudagraph_capture_sizes"
+
+
+def _missed_on_0_23(config, rows, sizes):
     from vllm.config import CUDAGraphMode
     from vllm.v1.cudagraph_dispatcher import CudagraphDispatcher
 
-    found = []
+    graphs = config.compilation_config
+    graphs.adjust_cudagraph_sizes_for_spec_decode(rows, 1)  # as the runner does
+    dispatcher = CudagraphDispatcher(config)
+    dispatcher.initialize_cudagraph_keys(graphs.cudagraph_mode, rows)
+    return [n for n in sizes if dispatcher.dispatch(n * rows, True)[0] != CUDAGraphMode.FULL]
+
+
+def _missed_on_0_35(config, rows, sizes):
+    """By the runner's own two functions. A batch is padded to the next graph."""
+    from vllm.config import compilation
+
+    graphs, most = config.compilation_config, {rows: config.scheduler_config.max_num_seqs}
+    limit = compilation.decode_cudagraph_capture_max_tokens(graphs)
+    requests = graphs.decode_cudagraph_capture_request_sizes
+    shapes = compilation.decode_cudagraph_capture_shapes(requests, most, limit)
+    config._set_cudagraph_sizes()  # as a copy of the config does, which must not object
+    return [n for n in sizes if n > shapes[-1][0]]
+
+
+def _graphs(launches):
+    """For each launch, its capture sizes, and the batch sizes that no decode graph takes."""
+    found, missed = [], _missed_on_0_35 if RUNNER_V2 else _missed_on_0_23
     for config in map(_config, launches):
-        graphs, scheduling = config.compilation_config, config.scheduler_config
-        sizes, rows = graphs.cudagraph_capture_sizes, config.num_speculative_tokens + 1
-        graphs.adjust_cudagraph_sizes_for_spec_decode(rows, 1)  # as the runner does
-        dispatcher = CudagraphDispatcher(config)
-        dispatcher.initialize_cudagraph_keys(graphs.cudagraph_mode, rows)
+        scheduling, rows = config.scheduler_config, config.num_speculative_tokens + 1
+        sizes = getattr(config.compilation_config, DECODE_SIZES)
         most = min(scheduling.max_num_seqs, scheduling.max_num_batched_tokens // rows)
-        modes = {size: dispatcher.dispatch(size * rows, True)[0] for size in range(1, most + 1)}
-        found.append((sizes, [size for size in modes if modes[size] != CUDAGraphMode.FULL]))
+        found.append((sizes, missed(config, rows, range(1, most + 1))))
     return found
 
 
@@ -343,12 +408,16 @@ def test_capture_sizes(tiny_pair):
         _arguments(pair, k=k, max_num_seqs=seqs, max_num_batched_tokens=budget)
         for seqs, k, budget in shapes
     ]
-    launches.append(_arguments(pair, plugin=False, max_num_seqs=5))  # later in the same process
-    *fixed, stock = run_in_child(_graphs, launches)
+    for seqs in (5, 172):  # later in the same process
+        launches.append(_arguments(pair, plugin=False, max_num_seqs=seqs))
+    *fixed, small, large = run_in_child(_graphs, launches)
     assert [missed for _, missed in fixed] == [[]] * len(shapes)
-    assert fixed[0][0] == [1, 2, 4, 8, 15]
     assert max(len(sizes) for sizes, _ in fixed) <= 51 + 10  # the host has 51 up to 512 rows
-    assert stock == ([1, 2, 4, 8], [3, 4, 5])
+    assert 172 in large[1]
+    if RUNNER_V2:
+        assert fixed[0] == small
+    else:
+        assert (fixed[0][0], small) == ([1, 2, 4, 8, 15], ([1, 2, 4, 8], [3, 4, 5]))
 
 
 def test_capture_sizes_that_the_user_gives_stand(tiny_pair):
@@ -357,12 +426,14 @@ def test_capture_sizes_that_the_user_gives_stand(tiny_pair):
     mode = {"cudagraph_mode": "FULL_DECODE_ONLY"}
     given += [{"compilation_config": mode | own} for own in given]
     launches = [_arguments(tiny_pair(Setup()), max_num_seqs=5, **own) for own in given]
-    assert [sizes for sizes, _ in run_in_child(_graphs, launches)] == [[1, 2, 4, 8]] * 4
+    sizes = [1, 2] if RUNNER_V2 else [1, 2, 4, 8]  # in requests, or in rows
+    assert [own for own, _ in run_in_child(_graphs, launches)] == [sizes] * 4
 
 
 UNSPLIT = {"enable_prefix_caching": False, "enable_chunked_prefill": False}  # else blocks are 128
 
 
+@pytest.mark.skipif(RUNNER_V2, reason="these are refusals of large_blocks")
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -389,6 +460,7 @@ class LargeBlocks(Setup):
         return super().arguments(target, draft) | own
 
 
+@only_on_0_23
 @pytest.mark.parametrize(
     "setup",
     [
@@ -452,9 +524,47 @@ def stale_prompt_logprobs(bench, plain):
         assert run.prompt_logprobs[0] == pytest.approx(expected.prompt_logprobs[0], abs=1e-3)
 
 
+def _steps_of_requests(prompts, max_tokens):
+    """Every other request asks for its counts."""
+    from vllm import SamplingParams
+
+    from ascend_spec.observe import session
+
+    replies = {}
+    session.ask_workers("start_recording")
+    for index, tokens in enumerate(prompts):
+        asks = {"extra_args": {"ascend_spec_steps": 1}} if index % 2 == 0 else {}
+        params = SamplingParams(temperature=0, max_tokens=max_tokens, ignore_eos=True, **asks)
+        session.engine.add_request(str(index), {"prompt_token_ids": tokens}, params)
+    while session.engine.has_unfinished_requests():
+        replies |= {int(out.request_id): out.kv_transfer_params for out in session.engine.step()}
+    return replies, session.ask_workers("stop_recording")[0]
+
+
+def request_acceptance(bench, plain):
+    prompts, max_tokens = [prompt(5 + i, i) for i in range(3)], 14
+    replies, steps = bench.engine.submit(_steps_of_requests, prompts, max_tokens)
+    gained = {index: [] for index in range(len(prompts))}
+    for step in steps:
+        for name, tokens in zip(step["requests"], step["sampled"], strict=True):
+            if sum(own := gained[int(name.split("-")[0])]) < max_tokens:
+                own.append(int((tokens >= 0).sum()))
+    accepted = {index: [count - 1 for count in own[1:]] for index, own in gained.items()}
+    assert accepted[0] != accepted[2]
+    own = {i: {"ascend_spec_steps": {"positions": 3, "accepted": accepted[i]}} for i in (0, 2)}
+    assert replies == own | {1: None}, "a request has not got its own counts"
+
+
 EAGER = Setup(mode="NONE")
 
 
+@only_on_0_23
+def test_a_request_gets_its_own_acceptance(open_bench):
+    with open_bench(EAGER) as bench:
+        request_acceptance(bench, None)
+
+
+@only_on_0_23
 def test_resets_and_pauses(open_bench, plain):
     with open_bench(EAGER) as bench:
         stale_prompt_logprobs(bench, plain(EAGER))
@@ -475,12 +585,14 @@ def _add_a_grammar_that_cannot_compile():
     return outputs[0].outputs[0].finish_reason
 
 
+@only_on_0_23
 def test_the_engine_outlives_a_grammar_that_cannot_compile(open_bench):
     with open_bench(EAGER) as bench:
         assert bench.engine.submit(_add_a_grammar_that_cannot_compile) == "error"
         bench.run_exactly([Request(prompt(9), 6)])
 
 
+@only_on_0_23
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "symptom"),

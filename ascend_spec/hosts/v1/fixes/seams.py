@@ -1,6 +1,6 @@
 """What several fixes read of the host."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
@@ -55,16 +55,6 @@ def keep_out_of_decode_graphs(runner: Runner, applies: Callable[[], bool]) -> No
 def draft_offsets(counts: list[int]) -> np.ndarray:
     """For each draft of a batch, its position within its own request's."""
     return np.arange(sum(counts)) - np.repeat(np.cumsum(counts) - counts, counts)
-
-
-def end_tokens(request: Request) -> Collection[int]:
-    """The tokens with which a request's grammar can end."""
-    grammar = request.structured_output_request.grammar
-    if hasattr(grammar, "matcher"):  # xgrammar
-        return list(grammar.matcher.stop_token_ids)
-    if hasattr(grammar, "ll_tokenizer"):  # guidance
-        return [grammar.ll_tokenizer.eos_token]
-    return [getattr(grammar, "end_token", request.sampling_params.eos_token_id)]  # outlines
 
 
 def once_compiled(request: Request, replace: Callable[[Future], object]) -> None:

@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 from importlib.metadata import entry_points
 
-import numpy as np
 from vllm.config import VllmConfig
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import SamplingParams
 from vllm.v1.sample.logits_processor import LOGITSPROCS_GROUP
 
 from ascend_spec.config import UnsupportedSetup
-
-_FLOAT32 = np.finfo(np.float32)
 
 
 def check_launch(config: VllmConfig) -> None:
@@ -47,14 +44,6 @@ def check_request(params: SamplingParams, vocab: int) -> None:
 def _request_causes(params: SamplingParams, vocab: int) -> Iterator[tuple[str, str]]:
     if params.thinking_token_budget is not None:
         yield "thinking_token_budget", "is not supported: vllm-ascend does not enforce it"
-    if not params.temperature <= float(_FLOAT32.max):
-        yield "temperature", f"must be a finite float32, got {params.temperature}"
-    if not float(_FLOAT32.tiny) <= params.repetition_penalty <= float(_FLOAT32.max):
-        yield "repetition_penalty", f"must be a positive float32, got {params.repetition_penalty}"
-    if not all(
-        abs(bias) <= float(_FLOAT32.max) or bias < 0 for bias in (params.logit_bias or {}).values()
-    ):
-        yield "logit_bias", "must hold no NaN and no positive infinity"
     if params.seed is not None and not -(2**63) <= params.seed <= 2**64 - params.n:
         yield "seed", f"must fit in 64 bits, got {params.seed}"
     # vLLM holds these to the tokenizer, which may be absent, or larger than the model.

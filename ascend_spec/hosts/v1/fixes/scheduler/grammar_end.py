@@ -4,12 +4,9 @@ It gives one token that no mask held, and then fails or rambles, by backend. Her
 grammar does.
 """
 
-from collections.abc import Callable
+from vllm.v1.request import Request
 
-from vllm.v1.request import Request, RequestStatus
-
-from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1.fixes.seams import end_tokens
+from ascend_spec.hosts.common.fixes.scheduler._grammars import stop_with_grammars
 from ascend_spec.hosts.v1.host_types import Scheduler
 
 WRITTEN_FOR = {
@@ -21,16 +18,7 @@ WRITTEN_FOR = {
 def apply_to_scheduler(scheduler: Scheduler) -> None:
     manager = scheduler.structured_output_manager
 
-    def stop_with_grammar(
-        stock: Callable[..., tuple[list[int], bool]], request: Request, sampled: list[int]
-    ) -> tuple[list[int], bool]:
-        kept, stopped = stock(request, sampled)
-        if stopped or not kept or not request.use_structured_output:
-            return kept, stopped
-        # A mask lets an end token through only where the grammar is complete.
-        if manager.should_fill_bitmask(request) and kept[-1] in end_tokens(request):
-            request.status = RequestStatus.FINISHED_STOPPED
-            return kept, True
-        return kept, False
+    def first_masked(request: Request, sampled: list[int]) -> int:
+        return 0 if manager.should_fill_bitmask(request) else len(sampled)
 
-    around(scheduler, "_update_request_with_output", stop_with_grammar)
+    stop_with_grammars(scheduler, first_masked)

@@ -13,8 +13,8 @@ from vllm.v1.outputs import DraftTokenIds
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
+from ascend_spec.hosts.common.fixes.scheduler._grammars import end_tokens
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1.fixes.seams import end_tokens
 from ascend_spec.hosts.v1.host_types import ScheduledStep, Scheduler
 
 WRITTEN_FOR = {

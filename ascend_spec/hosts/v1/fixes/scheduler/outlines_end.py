@@ -24,11 +24,11 @@ WRITTEN_FOR = {
 class _EndsWithItsToken(OutlinesGrammar):
     """It is never rolled back over its end, because grammar_switch.py cuts drafts short of that."""
 
-    end_token: int
+    eos_token_id: int
     _has_ended = False
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
-        if tokens[-1:] != [self.end_token]:
+        if tokens[-1:] != [self.eos_token_id]:
             return super().accept_tokens(request_id, tokens)
         self._has_ended = (
             super().accept_tokens(request_id, tokens[:-1]) and self.guide.is_finished()
@@ -44,7 +44,7 @@ def apply_to_scheduler(scheduler: Scheduler) -> None:
         if not isinstance(grammar := compiled.result(), OutlinesGrammar):
             return grammar
         own = _EndsWithItsToken(grammar.vocab_size, grammar.guide)
-        own.end_token = scheduler.structured_output_manager.tokenizer.eos_token_id
+        own.eos_token_id = scheduler.structured_output_manager.tokenizer.eos_token_id
         return own
 
     def add_request(stock: Callable[[Request], None], request: Request) -> None:

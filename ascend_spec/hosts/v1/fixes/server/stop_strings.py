@@ -8,7 +8,7 @@ from vllm.engine.protocol import EngineClient
 from vllm.v1.engine.detokenizer import BaseIncrementalDetokenizer
 from vllm.v1.engine.output_processor import RequestState
 
-from ascend_spec.hosts.v1.fixes.server._one_token_each import split_steps
+from ascend_spec.hosts.common.fixes.server._one_token_each import split_steps
 
 WRITTEN_FOR = {
     "vllm.v1.engine.output_processor:OutputProcessor.process_outputs": "a7617069",

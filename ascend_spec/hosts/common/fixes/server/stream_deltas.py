@@ -15,12 +15,12 @@ from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.output_processor import RequestOutputCollector, RequestState
 from vllm.v1.engine.parallel_sampling import ParentRequest
 
+from ascend_spec.hosts.common.fixes.server._one_token_each import split_steps
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1.fixes.server._one_token_each import split_steps
 
 WRITTEN_FOR = {
-    "vllm.v1.engine.output_processor:OutputProcessor.process_outputs": "a7617069",
-    "vllm.v1.engine.output_processor:OutputProcessor.add_request": "c5aeb8bc",
+    "vllm.v1.engine.output_processor:OutputProcessor.process_outputs": "a7617069 066e5fc8",
+    "vllm.v1.engine.output_processor:OutputProcessor.add_request": "c5aeb8bc 77535676",
     "vllm.v1.engine.output_processor:RequestOutputCollector.put": "65c93849",
     "vllm.v1.engine.output_processor:RequestOutputCollector.get": "cdbb7bba",
     "vllm.v1.engine.output_processor:RequestOutputCollector.get_nowait": "97691a84",

@@ -1,15 +1,16 @@
-"""vllm-ascend ignores `max_model_len` in the speculative config, past which vLLM offers no drafts.
+"""The host ignores `max_model_len` in the speculative config, past which no draft should be offered.
 
 Here a request whose drafts would reach past it decodes one token a step. The others keep theirs.
 """
 
 from collections.abc import Callable
 
+from vllm.v1.core.sched.scheduler import Scheduler
+
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1.host_types import ScheduledStep, Scheduler
 
 WRITTEN_FOR = {
-    "vllm.v1.core.sched.scheduler:Scheduler.schedule": "ecca7219",
+    "vllm.v1.core.sched.scheduler:Scheduler.schedule": "ecca7219 34206e02",
 }
 
 
@@ -17,10 +18,10 @@ def apply_to_scheduler(scheduler: Scheduler) -> None:
     if (limit := scheduler.vllm_config.speculative_config.max_model_len) is None:
         return
 
-    def within_the_limit(stock: Callable[[], ScheduledStep]) -> ScheduledStep:
+    def within_the_limit(stock: Callable[..., object], *args: object, **kwargs: object) -> object:
         for request in scheduler.running:
             if request.num_tokens_with_spec + request.num_output_placeholders > limit:
                 request.spec_token_ids = []
-        return stock()
+        return stock(*args, **kwargs)
 
     around(scheduler, "schedule", within_the_limit)

@@ -1,0 +1,59 @@
+"""vLLM adds acceptance up over all requests, so no client of a busy server can measure its own.
+
+Here a request with `"vllm_xargs": {"ascend_spec_steps": 1}` gets its own counts back. They travel
+in the reply's `kv_transfer_params`, which is the scheduler's one free-form field.
+"""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.request import Request
+
+from ascend_spec.hosts.common.wrapping import around
+
+WRITTEN_FOR = {
+    "vllm.v1.core.sched.scheduler:Scheduler.make_spec_decoding_stats": "e1f97c9d f5e8e7e7",
+    "vllm.v1.core.sched.scheduler:Scheduler._free_request": "d6166d4b acfacd13",
+    "vllm.v1.core.sched.scheduler:Scheduler._update_request_with_output": "00f74189 4978297a",
+    "vllm.v1.core.sched.scheduler:Scheduler.update_from_output": "1b2ecc50 f2576d78",
+}
+
+_KEY = "ascend_spec_steps"
+
+
+def apply_to_scheduler(scheduler: Scheduler) -> None:
+    accepted: WeakKeyDictionary[Request, list[int]] = WeakKeyDictionary()
+    # vLLM counts a request's drafts without naming it, just before it gives it the step's tokens.
+    unclaimed: list[int] = []
+
+    def count(stock: Callable[..., object], stats: object, **step: int) -> object:
+        unclaimed.append(step["num_accepted_tokens"])
+        return stock(stats, **step)
+
+    def claim(stock: Callable[..., object], request: Request, *step: object, **how: bool) -> object:
+        if _asks(request):
+            accepted.setdefault(request, []).extend(unclaimed)
+        unclaimed.clear()
+        return stock(request, *step, **how)
+
+    def hand_over(stock: Callable[..., Any], request: Request, **how: bool) -> object:
+        freed = stock(request, **how)
+        if not _asks(request):
+            return freed
+        own = {
+            _KEY: {"positions": scheduler.num_spec_tokens, "accepted": accepted.pop(request, [])}
+        }
+        if isinstance(freed, tuple):  # vLLM 0.35 adds the encoder cache's parameters
+            return (freed[0] or {}) | own, *freed[1:]
+        return (freed or {}) | own
+
+    around(scheduler, "make_spec_decoding_stats", count)
+    around(scheduler, "_update_request_with_output", claim)
+    around(scheduler, "_free_request", hand_over)
+
+
+def _asks(request: Request) -> bool:
+    extra = request.sampling_params and request.sampling_params.extra_args
+    return bool(extra and extra.get(_KEY))

@@ -1,0 +1,1 @@
+"""Faults that follow from the flags of a launch."""

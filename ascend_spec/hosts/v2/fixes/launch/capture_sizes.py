@@ -1,0 +1,36 @@
+"""The default capture sizes stop at 512 rows, and larger batches run outside any graph.
+
+So do the largest batches that a token budget allows, if it is no multiple of K + 1.
+"""
+
+from vllm.config import CompilationConfig, VllmConfig
+
+from ascend_spec.hosts.common.fixes.launch._full_batches import further_batch_sizes
+
+WRITTEN_FOR = {
+    "vllm.config.vllm:VllmConfig._set_cudagraph_sizes": "e0a5fccb",
+    "vllm.config.vllm:VllmConfig._split_cudagraph_capture_sizes": "6a43a646",
+}
+
+_DECODE_SETTINGS = (
+    "cudagraph_capture_sizes",
+    "max_cudagraph_capture_size",
+    "decode_cudagraph_capture_request_sizes",
+    "max_decode_cudagraph_capture_requests",
+    "max_decode_cudagraph_capture_tokens",
+)
+
+
+def choose_defaults(config: VllmConfig, given: CompilationConfig) -> None:
+    compilation = config.compilation_config
+    if any(getattr(given, name) is not None for name in _DECODE_SETTINGS):
+        return
+    if not compilation.cudagraph_capture_sizes or config.speculative_config is None:
+        return
+    chosen = set(compilation.decode_cudagraph_capture_request_sizes)
+    if (further := further_batch_sizes(config)) <= chosen:
+        return
+    for name in _DECODE_SETTINGS:  # vLLM derives the others again
+        setattr(compilation, name, None)
+    compilation.decode_cudagraph_capture_request_sizes = sorted(chosen | further)
+    config._set_cudagraph_sizes()

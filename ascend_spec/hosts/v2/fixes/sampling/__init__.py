@@ -1,0 +1,1 @@
+"""Faults in how the host samples and verifies."""
