@@ -9,6 +9,9 @@ import pytest
 
 from ascend_spec.hosts.common import wrapping
 from ascend_spec.hosts.v2 import install
+from ascend_spec.observe.against_reference import Limits, reference_side
+from ascend_spec.observe.comparison import Side
+from ascend_spec.observe.runs import Completion, Trace
 from tests.contract.rows.lookup import WithLookup
 from tests.harness import workloads
 from tests.harness.compare import assert_output_is_the_targets, drafts_by_request
@@ -64,9 +67,16 @@ def test_switched_off_the_stock_speculator_drafts_and_is_not_exact(open_bench):
     with open_bench(Setup(plugin=False)) as bench:
         assert bench.engine.call("drafter_class") == "AscendEagleSpeculator"
         run = bench.engine.generate(workloads.steady(bench.setup))
-        assert_output_is_the_targets(run, bench.reference)
-        with pytest.raises(AssertionError, match="the draft is not the reference's"):
-            bench.run_exactly(workloads.steady(bench.setup))
+    assert_output_is_the_targets(run, bench.reference)
+    rows = [draft.row for own in drafts_by_request(run) for draft in own]
+    stock = Side("stock", [Completion(output) for output in run.outputs], Trace(rows))
+    prompts, limits = [request.prompt for request in run.requests], Limits(bench.setup.max_len)
+    drafted = {(row.request, row.step): row.drafts for row in rows}
+    wanted = reference_side(bench.reference, prompts, stock, limits).trace.rows
+    wrong = [row for row in wanted if row.drafts != drafted[row.request, row.step]]
+    print(f"{len(wrong)} of {len(wanted)} steps differ")
+    assert wrong
+    assert all(row.known < row.computed + row.scheduled + 1 for row in wrong)  # after a rejection
 
 
 @pytest.mark.emulated

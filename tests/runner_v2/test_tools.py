@@ -13,9 +13,9 @@ from tests.tools.drafts import load, save
 
 LOOKUP = ("--additional-config", '{"ascend_spec": {"enabled": true, "lookup": true}}')
 SIZE = ("--limit", 3, "--max-tokens", 12, "--max-num-seqs", 4, "--max-model-len", 256)
-# Written on vllm-ascend 0.23, by `accept --update` with the tiny pair and GATED.
+# Written on vllm-ascend 0.23, by `accept --update` with the tiny pair. It lists its flags.
 OLD_BASELINE = Path(__file__).with_name("baseline-of-0.23.json")
-GATED = ("--limit", 16, "--max-tokens", 12, "--max-num-seqs", 16, "--max-model-len", 256)
+GATED = ("--max-num-seqs", 16, "--max-model-len", 256, "--cudagraph-capture-sizes", 48, "--json")
 
 
 def test_check_gives_this_hosts_verdict(tool, pair):
@@ -43,8 +43,9 @@ def test_compare_finds_no_fault(tool, pair, other, pcp):
 
 @pytest.mark.emulated
 def test_a_baseline_of_the_older_host_gates_a_run(tool, pair):
-    code, text = tool("accept", *small_engine(*pair), *GATED, "--baseline", OLD_BASELINE)
-    assert code == 0, text
+    code, result = tool("accept", *small_engine(*pair), *GATED, "--baseline", OLD_BASELINE)
+    assert code == 0, result
+    assert [position["change"] for position in result["positions"]] == [0, 0]
 
 
 @pytest.mark.slow
@@ -53,7 +54,7 @@ def test_that_baseline_fails_a_worse_draft(tool, pair, tmp_path):
     config, weights = load(pair[1])
     weights["lm_head.weight"] = weights["lm_head.weight"].roll(1, 0)
     worse = small_engine(pair[0], save(tmp_path / "draft", config, weights))
-    code, result = tool("accept", *worse, *GATED, "--baseline", OLD_BASELINE, "--json")
+    code, result = tool("accept", *worse, *GATED, "--baseline", OLD_BASELINE)
     assert (code, result["positions"][0]["has_fallen"]) == (1, True)
 
 
