@@ -66,8 +66,10 @@ def test_bench_counts_fewer_launches_than_stocks_with_the_lookup_on(
     tool, pair, tmp_path, pcp, ours, stock
 ):
     sweep = ("-k", 3, "--batches", 2, "--pcp", pcp, "--contexts", 40, "--tokens", 6, "--repeats", 1)
+    whole = {"enable_pcp_embedding_lmhead_weight_sharding": False}  # or stock does not start
+    settings = ("--additional-config", json.dumps(json.loads(LOOKUP[1]) | whole))
     files = ("--plot", tmp_path / "p.svg", "--json")
-    code, result = tool("bench", *small_engine(*pair), *sweep, *SIZE[-2:], *LOOKUP, *files)
+    code, result = tool("bench", *small_engine(*pair), *sweep, *SIZE[-2:], *settings, *files)
     assert code == 0, result
     (case,) = result["cases"]
     print(case)
