@@ -1,9 +1,11 @@
 """Images in the prompt. The contract's rows hold the same engines to text alone."""
 
+from dataclasses import replace
+
 import pytest
 
 from ascend_spec.observe.runs import EngineFailed
-from tests.contract.rows.multimodal import MROPE_DRAFT, ROWS
+from tests.contract.rows.multimodal import FLASHCOMM, MROPE_DRAFT, PCP, ROWS
 from tests.harness.engine import TOKEN_BUDGET, Setup, grouped, run_in_child
 from tests.harness.images import WithImages, image
 from tests.harness.workloads import prompt
@@ -40,6 +42,27 @@ def test_an_image_across_chunks_and_in_a_cached_prefix(open_bench, setup):
         run = bench.run_exactly(requests)
     assert run.steps[0]["scheduled"] == [TOKEN_BUDGET]
     assert run.cached_tokens[1] >= setup.span
+
+
+def image_across_a_short_chunk(setup):
+    """The image begins in the first rank's tail, and the second has a row of its last two."""
+    return [setup.request([*prompt(15), *image(2, 2)[:-1]], 4, longest_chunk=20)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setup", [grouped(PCP)])
+def test_a_rank_meets_an_image_in_a_chunk_of_two_tokens(open_bench, setup):
+    with open_bench(setup) as bench:
+        assert bench.run_exactly(image_across_a_short_chunk(setup)).steps[1]["scheduled"] == [2]
+
+
+@pytest.mark.slow
+def test_that_rank_has_not_encoded_the_image_without_our_fix(open_bench):
+    setup = replace(PCP, mode="NONE", asynchronous=False, without_fix="unencoded_images")
+    with open_bench(setup) as bench:
+        with pytest.raises(EngineFailed):
+            bench.generate(image_across_a_short_chunk(setup))
+        assert "Encoder cache miss" in bench.engine.log
 
 
 @pytest.mark.parametrize("setup", [grouped(MROPE_DRAFT)])
@@ -88,7 +111,6 @@ def test_the_host_fails_without_a_fix(open_bench, family, fix, error, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"prefill_context_parallel_size": 2}, "prefill context parallelism with a multimodal"),
         ({"video_pruning_rate": 0.5}, "--video-pruning-rate"),  # vllm#43820
         ({"compilation_config": {"cudagraph_mm_encoder": True}}, "cudagraph_mm_encoder"),
     ],
@@ -97,6 +119,15 @@ def test_the_host_fails_without_a_fix(open_bench, family, fix, error, message):
 def test_refusal(tiny_pair, change, message):
     with pytest.raises(RuntimeError, match=f"(?s)UnsupportedSetup: .*{message}"):
         run_in_child(create_config, MROPE_DRAFT.arguments(*tiny_pair(MROPE_DRAFT)) | change)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["qwen3_vl_moe", "kimi_k25"])
+def test_flashcomm_needs_the_path_that_embeds_images(tiny_pair, family):
+    setup = WithImages(family=family, **FLASHCOMM)
+    arguments = setup.arguments(*tiny_pair(setup)) | {"language_model_only": True}
+    with pytest.raises(RuntimeError, match=r"FlashComm on .* with images and videos switched"):
+        run_in_child(create_config, arguments)
 
 
 @pytest.mark.xdist_group(str(MROPE_DRAFT))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from vllm.distributed import get_pcp_group
 
 from ascend_spec.core.buffers import DraftBuffers
 from ascend_spec.core.seams import DraftModel, Position
@@ -41,6 +42,9 @@ class _AtTargetPositions:
             # Text goes on after the largest of the three positions of the last token.
             ahead = own.amax(dim=0) - indices
             torch.index_select(ahead, 0, self.buffers.sample_rows[:reqs], out=offsets)
+            if position.lengths.plan.is_split:  # a prompt's last token lies on one rank
+                by_rank = get_pcp_group().all_gather(offsets, dim=0)
+                torch.index_select(by_rank, 0, self.buffers.sample_sources[:reqs], out=offsets)
         # Padding rows hold stale positions, and a video's may run past the draft's rotary table.
         last = self.buffers.sizes.max_model_len - 1
         return (own if self.has_mrope else own[0]).clamp(0, last).contiguous()

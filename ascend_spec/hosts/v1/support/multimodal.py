@@ -16,15 +16,28 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         "that was trained for this target",
     )
     yield (
-        (media or model.uses_mrope) and config.parallel_config.prefill_context_parallel_size > 1,
-        "prefill context parallelism with a multimodal target: only one rank would know where a "
-        "split prompt's rotary positions end",
-    )
-    yield (
         media and media.is_multimodal_pruning_enabled(),
         "--video-pruning-rate: pruning changes the rotary positions under the draft",
     )
     yield (
         media and config.compilation_config.cudagraph_mm_encoder,
         "cudagraph_mm_encoder: the encoder's graphs are untested beside the draft's",
+    )
+    yield (
+        _splits_embedded_rows(config),
+        "FlashComm on a multimodal target with images and videos switched off: the host then "
+        "splits the embedded rows, and its first layer needs them whole. Leave out "
+        "--language-model-only, and any --limit-mm-per-prompt of 0",
+    )
+
+
+def _splits_embedded_rows(config: VllmConfig) -> bool:
+    from vllm.multimodal import MULTIMODAL_REGISTRY
+    from vllm_ascend.utils import enable_sp
+
+    model = config.model_config
+    return (
+        model.is_multimodal_model
+        and enable_sp(config)
+        and not MULTIMODAL_REGISTRY.supports_multimodal_inputs(model)
     )
