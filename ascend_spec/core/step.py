@@ -72,6 +72,12 @@ class StepPlan:
         """Counts back from the last token that is no draft, and on to the edge of a block."""
         self.first_block = np.maximum(self.lengths - self.drafts - window, 0) // span
 
+    def row_offsets(self, pcp_size: int, pcp_rank: int) -> np.ndarray:
+        """Where each row of a rank lies in its request's scheduled tokens. Padding is past them."""
+        starts, half = (np.repeat(x, self.local_rows) for x in (self.row_starts, self.half_rows))
+        row = np.arange(self.num_rows) - starts
+        return row + half * np.where(row < half, pcp_rank, 2 * pcp_size - 2 - pcp_rank)
+
     def write_table(self, table: np.ndarray) -> None:
         """Fills [Sizes.plan_rows, PLAN_FIELDS]."""
         token_starts = self.row_starts

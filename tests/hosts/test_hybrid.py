@@ -15,7 +15,7 @@ from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1 import fixes
 from ascend_spec.reference.tiny_models import EOS
 from tests.contract.rows.experts import FLASHCOMM
-from tests.contract.rows.hybrid import CACHING, MOE, QWEN3_5, Hybrid
+from tests.contract.rows.hybrid import CACHING, CACHING_PCP, MOE, PCP, QWEN3_5, Hybrid
 from tests.harness import hand_over
 from tests.harness.compare import assert_output_is_the_targets
 from tests.harness.engine import BLOCK, TOKEN_BUDGET, Request, grouped
@@ -228,6 +228,11 @@ def case(setup, check, *others, in_ci=False):
         case(CACHING_ASYNC, shrinking_budget_at_a_block_edge),
         case(HALF, old_states_under_keys),
         case(replace(QWEN3_5, images=True), after_images),
+        case(PCP, tails_beside_a_decode),
+        case(PCP, shrinking_budget),
+        case(PCP, recomputed_output),
+        case(PCP, after_images),
+        case(CACHING_PCP, shrinking_budget_at_a_block_edge),
         case(DECODE_NODE, handed_over),
         case(DECODE_NODE, tails_beside_a_decode),
     ],
@@ -250,6 +255,7 @@ FAULTS = [
     ("late_counts", CACHING_ASYNC, slow_side_stream, WRONG),
     ("cleared_loads", replace(DECODE_NODE, mode="NONE"), handed_over, WRONG),
     ("unaligned_chunks", CACHING, state_cached_by_a_chunk, WRONG),
+    ("split_states", replace(EAGER, pcp=2), tails_beside_a_decode, "out of bounds"),
 ]
 
 
@@ -267,6 +273,17 @@ def test_the_draft_does_not_compile_under_flashcomm_without_our_fix(open_bench):
     setup = Hybrid(**MOE, **FLASHCOMM, images=True, without_fix="whole_embedding")
     with pytest.raises(RuntimeError, match="fake tensors: call_function <built-in method cat"):
         open_bench(setup)
+
+
+@pytest.mark.slow
+@pytest.mark.emulated
+def test_the_hosts_own_split_convolves_a_short_prompt_with_its_neighbour():
+    """Two prompts of four tokens, at PCP = 2. The second rank starts from the first one's rows."""
+    from vllm_ascend.ops.triton.mamba.causal_conv1d import extract_last_width
+
+    owners = torch.tensor([[0, 0, 1, 1]])  # of the first rank's rows
+    passed_on = extract_last_width(owners, torch.tensor([0, 2, 4]), 3)
+    assert passed_on[1].tolist() == [[0, 1, 1]]
 
 
 @pytest.mark.emulated

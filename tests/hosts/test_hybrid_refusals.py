@@ -28,7 +28,7 @@ def test_refusals(tiny_pair):
     with pytest.raises(RuntimeError, match="UnsupportedSetup") as refusal:
         run_in_child(create_config_with, {"VLLM_SSM_CONV_STATE_LAYOUT": "DS"}, arguments)
     causes = (
-        "prefill context parallelism on a target with recurrent layers",
+        "a KV connector with prefill context parallelism",
         "linear_conv_kernel_dim=3",
         "a KV connector with prefix caching",
         "float16 for a target with recurrent layers",

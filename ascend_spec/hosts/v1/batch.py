@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -14,6 +15,9 @@ from ascend_spec.core.lookup import Lookup
 from ascend_spec.core.step import FROM_SAMPLER, Shape, Sizes, StepPlan
 from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep
 from ascend_spec.hosts.v1.upload import upload
+
+if TYPE_CHECKING:
+    from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
 
 
 def kv_layout(runner: Runner, group: int) -> KVLayout:
@@ -65,6 +69,17 @@ def step_plan(runner: Runner) -> StepPlan:
         # A token that is still in flight reads as -1, and must not pass for FROM_SAMPLER.
         known_next[index] = max(request.get_token_id(computed[index] + scheduled[index]), 0)
     return StepPlan(computed, scheduled, drafts, known_next, half_rows)
+
+
+def split_plan(runner: Runner, target: "AscendCommonAttentionMetadata") -> StepPlan | None:
+    """The plan of the batch that `target` describes, if PCP splits a prompt of it."""
+    from vllm_ascend.attention.utils import split_decodes_and_prefills
+
+    # The runner's own count of prompts is wrong in a dummy run.
+    _, prompts, _, _ = split_decodes_and_prefills(
+        target, runner.decode_threshold, treat_short_extends_as_decodes=False
+    )
+    return step_plan(runner) if prompts else None
 
 
 def history_rows(runner: Runner, step: ScheduledStep, plan: StepPlan, lookup: Lookup) -> np.ndarray:
@@ -137,8 +152,6 @@ class RunnerStates:
         rows = torch.cat(layers, dim=-1) if len(layers) > 1 else layers[0]
         if layout.pcp_size == 1:
             return rows
-        starts, half = (np.repeat(x, plan.local_rows) for x in (plan.row_starts, plan.half_rows))
-        row = np.arange(len(starts)) - starts
-        head_shift, tail_shift = layout.pcp_rank, 2 * layout.pcp_size - 2 - layout.pcp_rank
-        index = starts * layout.pcp_size + row + half * np.where(row < half, head_shift, tail_shift)
+        starts = np.repeat(plan.row_starts * layout.pcp_size, plan.local_rows)
+        index = starts + plan.row_offsets(layout.pcp_size, layout.pcp_rank)
         return rows.index_select(0, upload(index, rows.device))

@@ -9,7 +9,7 @@ from ascend_spec.reference.qwen3_next_mtp import DenseQwen3NextMtp
 from tests.contract.rows.dense import DCP, DEFAULT_MODE, EAGER, NOTHING, SYNC
 from tests.contract.rows.experts import DP, FLASHCOMM
 from tests.contract.rows.quantised import Quantised
-from tests.harness.engine import Setup
+from tests.harness.engine import BLOCK, Setup
 from tests.harness.images import pictures, rotary_positions
 from tests.models.qwen3_next import STATE_GROUPS
 from tests.models.qwen3_vl import IMAGE, PICTURES
@@ -57,9 +57,12 @@ class Hybrid(Setup):
 
     @property
     def cannot_provoke(self):
-        """The prefix cache holds a state only at a block's edge, so chunks are cut there."""
+        """The prefix cache holds a state only at a block's edge, so chunks are cut there.
+
+        With sharded keys, a full batch leaves blocks free. hosts/test_hybrid.py preempts there.
+        """
         cut = ("tails_beside_a_decode",) if self.prefix_caching else ("shared_prefix",)
-        return ("uneven_chunks", *cut)
+        return ("uneven_chunks", *cut, *["preemption"] * (self.span > BLOCK))
 
     def arguments(self, target, draft):
         """Each request holds K + 1 blocks of states in each group, beside those of its keys."""
@@ -88,7 +91,9 @@ class QuantisedHybrid(Hybrid, Quantised):
 
 
 QWEN3_5 = Hybrid(family="qwen3_5")
+PCP = Hybrid(family="qwen3_5", pcp=2, images=True)
 CACHING = Hybrid(prefix_caching=True, **EAGER, **SYNC)
+CACHING_PCP = Hybrid(prefix_caching=True, pcp=2, **DEFAULT_MODE, **SYNC)
 MOE = {"family": "qwen3_5", "variant": "moe"}
 
 ROWS = {
@@ -100,6 +105,11 @@ ROWS = {
     Hybrid(tp=2, k=5): NOTHING,
     Hybrid(**DP): NOTHING,
     Hybrid(family="qwen3_5", **DCP): NOTHING,
+    PCP: "steady",
+    CACHING_PCP: NOTHING,
+    # With one KV head, a block is larger than the kernel's, as in every published checkpoint.
+    Hybrid(family="qwen3_5", pcp=3, k=1, kv_heads=1, **EAGER): NOTHING,
+    Hybrid(**MOE, **DCP, pcp=2, ep=True, images=True): NOTHING,
     Hybrid(**MOE): NOTHING,
     Hybrid(**MOE, **DP): NOTHING,
     Hybrid(**MOE, **FLASHCOMM, images=True): NOTHING,

@@ -12,7 +12,7 @@ _WIDTH_THAT_ROLLS_BACK = 4
 
 
 def rules(config: VllmConfig) -> Iterator[Rule]:
-    model, parallel = config.model_config, config.parallel_config
+    model = config.model_config
     # checkpoint/rules.py refuses recurrent layers of any other kind.
     if not hasattr(model.hf_text_config, "linear_conv_kernel_dim"):
         return
@@ -22,35 +22,12 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         'fit their shape: use "mtp"',
     )
     yield (
-        parallel.prefill_context_parallel_size > 1,
-        f"prefill context parallelism on {_RECURRENT}: the host splits such a prompt into one "
-        "piece a rank, and the drafter knows only the split into heads and tails",
-    )
-    yield (
         (width := model.hf_text_config.linear_conv_kernel_dim) != _WIDTH_THAT_ROLLS_BACK,
         f"linear_conv_kernel_dim={width}: the NPU can undo rejected drafts only at a width of "
         f"{_WIDTH_THAT_ROLLS_BACK}",
     )
-    yield (
-        _splits_embedded_rows(config),
-        "FlashComm on Qwen3.5 with images and videos switched off: the host then splits the "
-        "embedded rows, and its first layer needs them whole. Leave out --language-model-only, and "
-        "any --limit-mm-per-prompt of 0",
-    )
     yield from _state_rules(config)
     yield from _transfer_rules(config)
-
-
-def _splits_embedded_rows(config: VllmConfig) -> bool:
-    from vllm.multimodal import MULTIMODAL_REGISTRY
-    from vllm_ascend.utils import enable_sp
-
-    model = config.model_config
-    return (
-        model.is_multimodal_model
-        and enable_sp(config)
-        and not MULTIMODAL_REGISTRY.supports_multimodal_inputs(model)
-    )
 
 
 def _transfer_rules(config: VllmConfig) -> Iterator[Rule]:
@@ -64,6 +41,11 @@ def _transfer_rules(config: VllmConfig) -> Iterator[Rule]:
         f"a KV pool, KV offloading, or a KV connector with prefix caching, on {_RECURRENT}: they "
         "may store a state from another token than its keys. Use one connector with the role "
         "kv_producer or kv_consumer, and --no-enable-prefix-caching",
+    )
+    yield (
+        config.parallel_config.prefill_context_parallel_size > 1,
+        f"a KV connector with prefill context parallelism on {_RECURRENT}: nothing tests which "
+        "rank's states it hands over. Leave one of them out",
     )
 
 
