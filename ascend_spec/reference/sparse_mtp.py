@@ -1,9 +1,11 @@
 """DeepSeek-V3.2 and GLM-5. Each is DeepSeek-V3, with a mask from an indexer in each layer."""
 
 import json
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,8 +23,6 @@ _AS_V3 = {"model_type": "deepseek_v3", "architectures": ["DeepseekV3ForCausalLM"
 class DenseSparseMtp(DenseDeepseekMtp):
     def __init__(self, target: str | Path, draft: str | Path) -> None:
         config = read_config(Path(draft))
-        if any(config.get(key) for key in ("index_topk_pattern", "index_topk_freq")):
-            raise ValueError("it takes no layer that reuses another's choice of keys")
         with TemporaryDirectory() as renamed:  # transformers has no class for V3.2
             for file in Path(draft).resolve().iterdir():
                 if file.name != "config.json":
@@ -31,19 +31,40 @@ class DenseSparseMtp(DenseDeepseekMtp):
             super().__init__(renamed, renamed)
         self.kept_keys = config["index_topk"]
         self.turns_pairs = config.get("indexer_rope_interleave", False)
+        self.shares_choice = config.get("index_share_for_mtp_iteration", False)
         stored = _indexer_weights(Path(draft))
         for index, layer in enumerate([*self.target.model.layers, *self.body.layers]):
             prefix = f"model.layers.{index}.self_attn.indexer."
             own = {name.removeprefix(prefix): w for name, w in stored.items() if prefix in name}
-            layer.self_attn.register_forward_pre_hook(partial(self._mask, own), with_kwargs=True)
+            hook = partial(self._mask, None if _reuses_choice(config, index) else own)
+            layer.self_attn.register_forward_pre_hook(hook, with_kwargs=True)
+
+    def draft(self, tokens: Sequence[int], *args: Any, **kwargs: Any) -> tuple[list[int], Tensor]:
+        self._first_row = len(tokens) - 2  # the one that position 0 drafts from
+        return super().draft(tokens, *args, **kwargs)
 
     def _mask(
-        self, weights: dict[str, Tensor], attention: DeepseekV3Attention, args: tuple, kwargs: dict
+        self,
+        weights: dict[str, Tensor] | None,
+        attention: DeepseekV3Attention,
+        args: tuple,
+        kwargs: dict,
     ) -> tuple[tuple, dict]:
-        """Only rows with more keys than are kept have a choice."""
+        """A layer without weights keeps the choice of the layer before."""
+        if weights is not None:
+            self._chosen = self._choose(weights, attention, kwargs)
+        if self.shares_choice and attention is self.body.layers[0].self_attn:
+            self._chosen[self._first_row + 1 :] = self._chosen[self._first_row]
+        return args, kwargs | {"attention_mask": self._chosen[None, None]}
+
+    def _choose(
+        self, weights: dict[str, Tensor], attention: DeepseekV3Attention, kwargs: dict
+    ) -> Tensor:
+        """An additive mask. Only rows with more keys than are kept have a choice."""
         rows, kept = kwargs["hidden_states"][0], self.kept_keys
+        mask = torch.full((len(rows), len(rows)), -torch.inf).triu(1)
         if len(rows) <= kept:
-            return args, kwargs
+            return mask
         cos, sin = (x[0, :, None].chunk(2, -1)[0] for x in kwargs["position_embeddings"])
         angles, keys = torch.complex(cos, sin), linear(rows, weights["wk.weight"])
         size, gain, bias = keys.shape[-1], weights["k_norm.weight"], weights["k_norm.bias"]
@@ -52,10 +73,9 @@ class DenseSparseMtp(DenseDeepseekMtp):
         queries = linear(latent, weights["wq_b.weight"]).unflatten(1, (-1, size))
         by_head = (self._rotate(queries, angles[kept:]) @ keys.T).relu()
         shares = linear(rows[kept:], weights["weights_proj.weight"])
-        mask = torch.full((len(rows), len(rows)), -torch.inf).triu(1)
         chosen = (torch.einsum("th,thk->tk", shares, by_head) + mask[kept:]).topk(kept).indices
         mask[kept:].fill_(-torch.inf).scatter_(1, chosen, 0)
-        return args, kwargs | {"attention_mask": mask[None, None]}
+        return mask
 
     def _rotate(self, heads: Tensor, angles: Tensor) -> Tensor:
         """The first values of each head. Their order afterwards does not matter to a product."""
@@ -64,6 +84,14 @@ class DenseSparseMtp(DenseDeepseekMtp):
         parts = (first[..., 0::2], first[..., 1::2]) if self.turns_pairs else first.chunk(2, -1)
         turned = torch.complex(*parts) * angles
         return torch.cat([turned.real, turned.imag, heads[..., count:]], dim=-1)
+
+
+def _reuses_choice(config: dict[str, Any], layer: int) -> bool:
+    """After the first few layers, only one in every so many has an indexer."""
+    if pattern := config.get("index_topk_pattern"):
+        return layer < len(pattern) and pattern[layer] == "S"
+    first, period = config.get("index_skip_topk_offset", 2), config.get("index_topk_freq") or 1
+    return layer >= first and (layer - first) % period != period - 1
 
 
 def _indexer_weights(folder: Path) -> dict[str, Tensor]:

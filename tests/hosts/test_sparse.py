@@ -12,8 +12,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from tests.contract.rows.dense import EAGER
-from tests.contract.rows.sparse import DCP, DSA_CP, GLM, INT8, Sparse
+from tests.contract.rows.dense import EAGER, SYNC
+from tests.contract.rows.sparse import DCP, DSA_CP, GLM, INT8, PCP, SHARED, Sparse
 from tests.harness import workloads
 from tests.harness.compare import assert_exact
 from tests.harness.engine import Request, run_in_child
@@ -24,6 +24,7 @@ pytestmark = pytest.mark.emulated
 slow = pytest.mark.slow
 
 KEPT = 2048
+WRONG = "logits differ|not the reference's"
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,13 @@ class Long(Sparse):
 @slow
 @pytest.mark.parametrize(
     "setup",
-    [Long(), Long(**GLM, **DSA_CP), Long(**GLM, **DCP), Long(**GLM, **INT8, **EAGER)],
+    [
+        Long(),
+        Long(**GLM, **DSA_CP),
+        Long(**GLM, **DCP),
+        Long(**SHARED, **PCP),
+        Long(**GLM, **INT8, **EAGER),
+    ],
     ids=str,
 )
 def test_keys_are_dropped_as_the_reference_drops_them(open_bench, monkeypatch, setup):
@@ -51,7 +58,7 @@ def test_keys_are_dropped_as_the_reference_drops_them(open_bench, monkeypatch, s
     assert all(step["replayed"] == setup.replays_drafts for step in shared)
     if setup.dtype == "float32":
         monkeypatch.setattr(bench.reference, "kept_keys", setup.max_len)
-        with pytest.raises(AssertionError, match=r"logits differ|not the reference's"):
+        with pytest.raises(AssertionError, match=WRONG):
             assert_exact(run, bench.reference, setup)
 
 
@@ -83,14 +90,36 @@ def test_drafts_are_wrong_without_the_corrected_lengths(open_bench):
         bench.run_exactly([Request(workloads.prompt(9), 12)])
 
 
+@slow
+def test_a_split_prompts_later_chunk_is_wrong_without_our_fix(open_bench):
+    """With one position and no decode, the draft itself does not need the fix."""
+    setup = Sparse(k=1, **PCP, **EAGER, **SYNC, without_fix="sparse_prompts")
+    request = Request(workloads.prompt(40), 1, sampling={"prompt_logprobs": 0})
+    with open_bench(setup) as bench:
+        bench.run_exactly([request])
+        with pytest.raises(AssertionError, match="prompt logprobs differ"):
+            bench.run_exactly([replace(request, longest_chunk=20)])
+
+
+@slow
+@pytest.mark.xdist_group(str(Sparse(**SHARED)))
+def test_later_positions_attend_to_the_keys_of_the_first(open_bench, monkeypatch):
+    with open_bench(Sparse(**SHARED)) as bench:
+        run = bench.run_exactly([Request(workloads.prompt(length), 8) for length in (9, 5)])
+    monkeypatch.setattr(bench.reference, "shares_choice", False)
+    with pytest.raises(AssertionError, match=r"draft logits differ .* position 1"):
+        assert_exact(run, bench.reference, bench.setup)
+
+
 @pytest.mark.parametrize(
     ("change", "overrides", "message"),
     [
-        ({"pcp": 2}, {}, "prefill context parallelism with sparse attention"),
+        ({**PCP, **INT8}, {}, "enable_sparse_sfa_c8 with prefill.*li_c8 with prefill"),
+        ({**PCP, **DSA_CP}, {}, "enable_dsa_cp with prefill context parallelism"),
+        ({**PCP, "role": "consumer"}, {}, "prefill context parallelism on a decode node"),
         ({"window": 100}, {}, "draft_window for a draft that picks its own keys"),
         ({"switches": "sparse_li_c8"}, {}, "enable_sparse_li_c8 in another type than bfloat16"),
         ({}, {"index_topk": 1024}, "always picks 2048 keys"),
-        ({}, {"index_share_for_mtp_iteration": True}, "index_share_for_mtp_iteration"),
         ({}, {"index_topk_freq": 4}, "an MTP layer that reuses the keys"),
         ({}, {"index_topk_pattern": "FSFS"}, "an MTP layer that reuses the keys"),
         *[

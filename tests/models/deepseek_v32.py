@@ -1,4 +1,4 @@
-"""DeepSeek-V3.2 with its MTP layer, and as the variant "glm" GLM-5."""
+"""DeepSeek-V3.2 with its MTP layer. The variant "glm" is GLM-5, and "glm_shared" GLM-5.2."""
 
 import torch
 
@@ -11,20 +11,29 @@ INDEX_HEADS, INDEX_SIZE = 16, 128
 INDEXER = {"index_topk": 2048, "index_n_heads": INDEX_HEADS, "index_head_dim": INDEX_SIZE}
 V32 = {"model_type": "deepseek_v32", "architectures": ["DeepseekV32ForCausalLM"]}
 GLM = {"model_type": "glm_moe_dsa", "architectures": ["GlmMoeDsaForCausalLM"]}
+# The target's last layer has no indexer, and the draft's picks keys once a step.
+SHARING = {
+    "index_topk_freq": 2,
+    "index_skip_topk_offset": DEPTH - 1,
+    "indexer_types": ["full"] * (DEPTH - 1) + ["shared"],
+    "index_share_for_mtp_iteration": True,
+}
 
 
 def build(folder, setup):
-    if setup.variant == "glm":
+    is_glm, shares = setup.variant.startswith("glm"), setup.variant == "glm_shared"
+    if is_glm:
         own, names = {"qk_nope_head_dim": 192, "v_head_dim": 256}, GLM
         names = names | {"indexer_rope_interleave": True}
     else:
         own, names = {"rope_parameters": yarn(setup.max_len)}, V32
-    written = ROUTING_AS_PUBLISHED | INDEXER | names
+    written = ROUTING_AS_PUBLISHED | INDEXER | names | (SHARING if shares else {})
     target, draft = build_pair(
         folder, setup, "deepseek_v3", GROUPED_ROUTING | LATENT | own, written
     )
-    change_weights(target, _add_indexers)
-    if setup.variant == "glm":
+    layers = [layer for layer in range(DEPTH + 1) if not (shares and layer == DEPTH - 1)]
+    change_weights(target, lambda weights: _add_indexers(weights, layers))
+    if is_glm:
         change_weights(target, _draft_less_well)
     return target, draft
 
@@ -34,8 +43,8 @@ def _draft_less_well(weights):
     weights[f"model.layers.{DEPTH}.eh_proj.weight"][:, :WIDTH] *= 0.6
 
 
-def _add_indexers(weights):
-    for layer in range(DEPTH + 1):
+def _add_indexers(weights, layers):
+    for layer in layers:
         own = {
             "wq_b.weight": _random(INDEX_HEADS * INDEX_SIZE, LATENT["q_lora_rank"]),
             "wk.weight": _random(INDEX_SIZE, WIDTH),

@@ -37,4 +37,5 @@ def _allow_float32(module: ModuleType) -> None:
 def register() -> None:
     wrapt.register_post_import_hook(_allow_float32, "vllm_ascend.platform")
     if not launcher.runs_triton():
-        wrapt.register_post_import_hook(_stand_in, "vllm_ascend.attention.sfa_v1")
+        for backend in ("sfa_v1", "context_parallel.sfa_cp"):
+            wrapt.register_post_import_hook(_stand_in, f"vllm_ascend.attention.{backend}")

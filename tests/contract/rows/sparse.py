@@ -26,7 +26,9 @@ class Sparse(Setup):
 
 
 GLM = {"variant": "glm"}
+SHARED = {"variant": "glm_shared"}
 DCP = {"tp": 2, "dcp": 2, **BY_BLOCK}
+PCP = {"pcp": 2, **BY_BLOCK}
 DSA_CP = {"tp": 2, "ep": True, "ascend": "flashcomm", "switches": "dsa_cp"}
 INT8 = {"dtype": "bfloat16", "switches": "sparse_sfa_c8,sparse_li_c8"}
 
@@ -39,4 +41,10 @@ ROWS = {
     Sparse(**GLM, tp=2, ep=True, ascend="flashcomm"): NOTHING,
     Sparse(**GLM, **DCP): NOTHING,
     Sparse(**INT8): NOTHING,
+    Sparse(**PCP): NOTHING,
+    Sparse(**SHARED, **PCP, **DEFAULT_MODE, **SYNC): NOTHING,
+    Sparse(**SHARED): NOTHING,
+    Sparse(**SHARED, **DSA_CP): NOTHING,
+    Sparse(**SHARED, **DCP): NOTHING,
+    Sparse(**GLM, **DCP, pcp=2, ep=True, ascend="flashcomm"): NOTHING,
 }

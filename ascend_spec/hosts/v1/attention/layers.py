@@ -53,7 +53,7 @@ def _kind(
     builder = proposer.draft_attn_groups[0].get_metadata_builder()
     backends, masks = [layer.impl for layer in layers], None
     if getattr(layers[0], "use_sparse", False):
-        return SparseAttention(builder, backends)
+        return SparseAttention(runner, builder, backends, drafter.buffers)
     if runner.use_cp:
         masks = ShardMasks(runner, drafter.sizes, drafter.target.block_table, uses_bounds)
     if not isinstance(layers[0], MLAAttention):

@@ -9,12 +9,16 @@ from torch import Tensor
 from torch.nn.functional import pad
 from vllm.forward_context import get_forward_context
 from vllm_ascend.attention.attention_v1 import AscendAttentionState
-from vllm_ascend.attention.sfa_v1 import AscendSFAImpl, AscendSFAMetadataBuilder
+from vllm_ascend.attention.sfa_v1 import AscendSFAImpl, AscendSFAMetadata, AscendSFAMetadataBuilder
 from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
 
-from ascend_spec.core.buffers import PositionViews
+from ascend_spec.core.buffers import DraftBuffers, PositionViews
 from ascend_spec.core.seams import Position
+from ascend_spec.core.step import StepPlan
 from ascend_spec.hosts.common.wrapping import around
+from ascend_spec.hosts.v1.attention import split_sparse
+from ascend_spec.hosts.v1.attention.shared_choice import SharedChoice
+from ascend_spec.hosts.v1.host_types import Runner
 from ascend_spec.hosts.v1.upload import upload
 
 
@@ -25,17 +29,24 @@ class SparseRows:
     number: int
     views: PositionViews
     starts: list[int]  # of each request's rows, and the end of the last
+    split: StepPlan | None  # if PCP splits a prompt among these rows
 
 
 class SparseAttention:
     """The host's builder only does device work, so it runs for each position, inside the graph."""
 
     def __init__(
-        self, builder: AscendSFAMetadataBuilder, backends: Sequence[AscendSFAImpl]
+        self,
+        runner: Runner,
+        builder: AscendSFAMetadataBuilder,
+        backends: Sequence[AscendSFAImpl],
+        buffers: DraftBuffers,
     ) -> None:
-        self._builder = builder
+        self._runner, self._builder = runner, builder
         for backend in backends:
             around(backend, "forward", self._attend)
+            if getattr(runner.model_config.hf_text_config, "index_share_for_mtp_iteration", False):
+                around(backend, "indexer_select_post_process", SharedChoice(buffers))
 
     def prepare(self, position: Position) -> None:
         """The layer's own call does it all."""
@@ -44,7 +55,8 @@ class SparseAttention:
         self, position: Position, target: AscendCommonAttentionMetadata | None
     ) -> SparseRows:
         number, views, lengths = position
-        return SparseRows(number, views, [0, *lengths.query_ends(number)])
+        split = lengths.plan if number == 0 and lengths.plan.is_split else None
+        return SparseRows(number, views, [0, *lengths.query_ends(number)], split)
 
     def _attend(
         self,
@@ -55,13 +67,24 @@ class SparseAttention:
         rows: SparseRows | None,
         *rest: object,
     ) -> Tensor:
-        metadata = rows and self._builder.build_for_drafting(self._batch(rows), draft_index=1)
-        return stock(name, states, cache, metadata, *rest)
+        return stock(name, states, cache, rows and self._build(rows), *rest)
+
+    def _build(self, rows: SparseRows) -> AscendSFAMetadata:
+        metadata = self._builder.build_for_drafting(self._batch(rows), draft_index=1)
+        metadata.draft_rows = rows
+        if rows.split:
+            split_sparse.with_prompts(
+                metadata, self._builder, self._runner, rows.split, rows.views.slots
+            )
+        elif self._runner.pcp_size > 1:
+            split_sparse.with_decodes(metadata, self._builder)
+        return metadata
 
     def _batch(self, rows: SparseRows) -> AscendCommonAttentionMetadata:
         """The backend runs all of the model's rows. Padding is a last request, with no key."""
         views, starts, total = rows.views, rows.starts, get_forward_context().num_tokens
-        positions, slots, table = views.positions, views.slots, views.block_table
+        positions, table = views.positions, views.block_table
+        slots = views.slots[:: self._runner.pcp_size].contiguous()  # those of decodes
         on_device, keys = _starts_and_keys(rows)
         if extra := total - starts[-1]:
             positions, slots = pad(positions, (0, extra)), pad(slots, (0, extra), value=-1)

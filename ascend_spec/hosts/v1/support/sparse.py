@@ -12,12 +12,13 @@ if TYPE_CHECKING:
     from transformers import PretrainedConfig
 
 KEYS_THAT_THE_HOST_PICKS = 2048
+OPTIONS = ("enable_sparse_sfa_c8", "enable_sparse_li_c8", "enable_dsa_cp")
 
 
 def rules(config: VllmConfig) -> Iterator[Rule]:
     model, settings = config.model_config.hf_text_config, config.additional_config
     is_sparse = hasattr(model, "index_topk")
-    for option in ("enable_sparse_sfa_c8", "enable_sparse_li_c8", "enable_dsa_cp"):
+    for option in OPTIONS:
         yield (
             settings.get(option) and not is_sparse,
             f"{option} for a target without sparse attention, where it has no effect: leave it out",
@@ -28,10 +29,8 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         model.index_topk != KEYS_THAT_THE_HOST_PICKS,
         f"index_topk={model.index_topk}: vllm-ascend always picks {KEYS_THAT_THE_HOST_PICKS} keys",
     )
-    yield (
-        config.parallel_config.prefill_context_parallel_size > 1,
-        "prefill context parallelism with sparse attention: use enable_dsa_cp, or DCP alone",
-    )
+    if config.parallel_config.prefill_context_parallel_size > 1:
+        yield from _rules_of_split_prompts(config)
     yield (  # the matrix that it multiplies the keys by has that type
         settings.get("enable_sparse_li_c8") and str(config.model_config.dtype) != "torch.bfloat16",
         "enable_sparse_li_c8 in another type than bfloat16: pass --dtype bfloat16",
@@ -40,13 +39,23 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         yield from _rules_of_the_mtp_layer(model, Options.parse(settings))
 
 
+def _rules_of_split_prompts(config: VllmConfig) -> Iterator[Rule]:
+    for option in OPTIONS:
+        yield (
+            config.additional_config.get(option),
+            f"{option} with prefill context parallelism, whose sparse attention lacks it: leave "
+            "one of them out",
+        )
+    transfer = config.kv_transfer_config
+    yield (
+        transfer is not None and not transfer.is_kv_producer,
+        "prefill context parallelism on a decode node with sparse attention, whose fused cache "
+        "write cannot gather a split prompt's keys: use DCP alone there",
+    )
+
+
 def _rules_of_the_mtp_layer(model: "PretrainedConfig", options: Options) -> Iterator[Rule]:
     yield options.draft_window, "draft_window for a draft that picks its own keys: leave it out"
-    yield (
-        getattr(model, "index_share_for_mtp_iteration", False),
-        "index_share_for_mtp_iteration, since each draft position picks its own keys: pass "
-        """--hf-overrides '{"index_share_for_mtp_iteration": false}'""",
-    )
     yield (
         _reuses_keys(model, layer=model.num_hidden_layers),
         "an MTP layer that reuses the keys which the target picked for other rows: set "
