@@ -50,6 +50,7 @@ class StateConnector(FileConnector, SupportsHMA):
     # In each worker.
 
     def register_kv_caches(self, kv_caches):
+        super().register_kv_caches(kv_caches)
         self.caches = kv_caches
         self.stream = torch.npu.Stream()
 
