@@ -119,6 +119,11 @@ class Unusual(Headless, Limited, LargeBlocks):
     draft_keys: str = "yarn_and_an_unused_window"
     draft_limit: int = 270
 
+    @property
+    def environment(self):
+        """vLLM holds the limit to the draft's length before YaRN."""
+        return {"VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1"}
+
 
 def draft_length_limit(bench, plain):
     limit, width = bench.setup.draft_limit, bench.setup.k + 1
