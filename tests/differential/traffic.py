@@ -8,7 +8,10 @@ from contextlib import suppress
 import aiohttp
 
 from tests.differential.answers import Answer, difference
+from tests.differential.cases import RESPONSES
+from tests.harness.engine import RUNNER_V2
 
+PAUSED = "Generation is paused"
 TIMEOUT = aiohttp.ClientTimeout(total=300)
 DISTURBANCES = {
     "/metrics": 6,
@@ -110,12 +113,18 @@ class Crowd:
         """While it is paused, vLLM 0.35 turns new requests away."""
         while True:
             pauses = self._pauses
-            answer = await _ask(self._session, case, hang_up_after)
-            met_a_pause = pauses % 2 or pauses != self._pauses
-            if not (met_a_pause and "Generation is paused" in str(answer.events)):
-                return answer
+            try:
+                answer = await _ask(self._session, case, hang_up_after)
+                if not (self._paused_since(pauses) and PAUSED in str(answer.events)):
+                    return answer
+            except aiohttp.ClientPayloadError:  # this route's stream cannot say so, and breaks off
+                if not (RUNNER_V2 and case.route == RESPONSES and self._paused_since(pauses)):
+                    raise
             while self._pauses % 2:
                 await asyncio.sleep(0.05)
+
+    def _paused_since(self, pauses):
+        return pauses % 2 or pauses != self._pauses
 
     async def _operator(self):
         while await self._due.get():

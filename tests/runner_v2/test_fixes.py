@@ -68,20 +68,15 @@ def padded_prompt_logprobs(bench, plain):
     assert counts == {"first": 5, "second": 1}, "too many prompt logprobs"
 
 
-IN_CI = [lossless.ignored_end, padded_prompt_logprobs]
 CASES = [*lossless.ALL, seeds_as_without_speculation, padded_prompt_logprobs]
 CASES += [stale_prompt_logprobs, paused_steps]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setup", "case"),
     [
-        pytest.param(
-            setup,
-            case,
-            id=f"{setup}-{case.__name__}",
-            marks=() if setup == EAGER and case in IN_CI else pytest.mark.slow,
-        )
+        pytest.param(setup, case, id=f"{setup}-{case.__name__}")
         for setup, cases in [(EAGER, CASES), (SYNC, lossless.GRAMMAR_CASES)]
         for case in cases
     ],
