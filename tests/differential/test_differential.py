@@ -99,7 +99,7 @@ def run(launch, pair, records, count, log, gap):
 
 
 def test_a_short_run(pair, tmp_path):
-    records = Records(82 if RUNNER_V2 else 70, pair, tmp_path / "plain.log")
+    records = Records(82 if RUNNER_V2 else 71, pair, tmp_path / "plain.log")
     counts = run(Launch(), pair, records, 120, tmp_path / "log", gap=4)
     assert counts["full_replays"] > 0  # with default capture sizes
 
