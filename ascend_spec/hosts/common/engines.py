@@ -10,7 +10,6 @@ from vllm import EngineArgs, LLMEngine
 from vllm.config import VllmConfig
 from vllm.model_executor.models import registry
 from vllm.model_executor.models.interfaces import supports_eagle3
-from vllm.platforms import current_platform
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.core.sched.interface import SchedulerInterface
 
@@ -56,23 +55,14 @@ def start_rank(arguments: EngineArgs, rank: int, port: int) -> LLMEngine:
     if (size := arguments.data_parallel_size) == 1:
         return LLMEngine.from_engine_args(arguments)
     cards = arguments.tensor_parallel_size * arguments.prefill_context_parallel_size
-    visible = current_platform.device_control_env_var
-    os.environ[visible] = adapter.load("watch").cards_of_rank(visible, rank, cards)
+    arguments = adapter.load("watch").on_own_cards(arguments, rank, cards)
     alone = replace(arguments, data_parallel_size=1, data_parallel_size_local=None)
     if not alone.create_model_config().is_moe:
         return LLMEngine.from_engine_args(alone)
     meeting = {"SIZE": size, "RANK": rank, "RANK_LOCAL": rank, "MASTER_PORT": port}
     os.environ.update({f"VLLM_DP_{name}": str(value) for name, value in meeting.items()})
     engine = LLMEngine.from_engine_args(alone)
-    core = engine.engine_core.engine_core
-
-    def step_along(stock: Callable[[], tuple[object, bool]]) -> tuple[object, bool]:
-        outputs, ran_the_model = stock()
-        if not ran_the_model:  # the other ranks' tokens need this one's experts
-            core.execute_dummy_batch()
-        return outputs, ran_the_model
-
-    around(core, "step_fn", step_along)
+    adapter.load("watch").run_idle_steps(engine)
     return engine
 
 

@@ -1,5 +1,6 @@
 """What the tools may see of this host, with our drafter, the stock one or none."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -8,7 +9,8 @@ from unittest.mock import patch
 import numpy as np
 import wrapt
 from torch import Tensor, nn
-from vllm import LLMEngine
+from vllm import EngineArgs, LLMEngine
+from vllm.platforms import current_platform
 from vllm.config import CUDAGraphMode
 from vllm.forward_context import BatchDescriptor
 from vllm.v1.engine.utils import get_device_indices
@@ -27,8 +29,24 @@ from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep, Worker
 SERVE_FLAGS = "vllm.entrypoints.openai.cli_args"
 
 
-def cards_of_rank(variable: str, rank: int, cards: int) -> str:
-    return get_device_indices(variable, rank, cards)
+def on_own_cards(arguments: EngineArgs, rank: int, cards: int) -> EngineArgs:
+    """For one data-parallel rank, as a server would place it."""
+    visible = current_platform.device_control_env_var
+    os.environ[visible] = get_device_indices(visible, rank, cards)
+    return arguments
+
+
+def run_idle_steps(engine: LLMEngine) -> None:
+    """A data-parallel rank with no work runs a dummy batch: other ranks need its experts."""
+    core = engine.engine_core.engine_core
+
+    def step_along(stock: Callable[[], tuple[object, bool]]) -> tuple[object, bool]:
+        outputs, ran_the_model = stock()
+        if not ran_the_model:
+            core.execute_dummy_batch()
+        return outputs, ran_the_model
+
+    around(core, "step_fn", step_along)
 
 
 def on_acceptance(engine: LLMEngine, note: Callable[[str, int, int], None]) -> None:

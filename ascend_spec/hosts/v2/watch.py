@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
 
 import torch
 import wrapt
 from torch import Tensor
-from vllm import LLMEngine
-from vllm.v1.engine.utils import get_physical_gpu_ids_for_local_dp_rank
+from vllm import EngineArgs, LLMEngine
 from vllm.v1.request import Request
 from vllm.v1.worker.gpu.cudagraph_utils import BatchExecutionDescriptor
 from vllm_ascend.worker import worker as _patches  # noqa: F401  (the host's come first)
@@ -30,8 +30,14 @@ from ascend_spec.hosts.v2.tapped import Tapped, cache_group
 SERVE_FLAGS = "vllm.entrypoints.common.cli_args"
 
 
-def cards_of_rank(variable: str, rank: int, cards: int) -> str:
-    return ",".join(map(str, get_physical_gpu_ids_for_local_dp_rank(variable, rank, cards)))
+def on_own_cards(arguments: EngineArgs, rank: int, cards: int) -> EngineArgs:
+    """For one data-parallel rank, as a server would place it."""
+    every = arguments.device_ids or range(cards * arguments.data_parallel_size)
+    return replace(arguments, device_ids=list(every[rank * cards : (rank + 1) * cards]))
+
+
+def run_idle_steps(engine: LLMEngine) -> None:
+    """This host's engine does that itself, on a data-parallel rank with no work."""
 
 
 def on_acceptance(engine: LLMEngine, note: Callable[[str, int, int], None]) -> None:
