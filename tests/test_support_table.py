@@ -1,42 +1,17 @@
 """The table of docs/support.md says what the launch check and the engine tests do."""
 
 import json
-import re
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from tests.contract.rows import ROWS
-from tests.contract.rows.dense import MTP
-from tests.contract.rows.experts import DEEPSEEK, GLM, MINIMAX, QWEN
 from tests.contract.rows.hybrid import Hybrid
-from tests.contract.rows.sliding import Sliding
-from tests.contract.rows.sparse import Sparse
+from tests.contract.support_table import MODELS, documented, refusal
 from tests.harness.engine import BLOCK, Setup, _in_a_fork, run_in_child
-from tests.harness.images import WithImages
 from tests.hosts import test_hand_over, test_mooncake
 
-PAGE = Path(__file__).parents[1] / "docs/support.md"
-
-# For each line of the table, the set-ups of its tiny checkpoints. The first is launched.
-MODELS = {
-    "Llama, Qwen3": [Setup(), Setup(family="qwen3"), Setup(method="eagle")],
-    "MiMo": [Setup(**MTP)],
-    "Qwen3-MoE": [Setup(**QWEN)],
-    "MiniMax-M2": [Setup(**MINIMAX)],
-    "DeepSeek-V3, R1, V3.1": [Setup(**DEEPSEEK)],
-    "GLM-4.5 to 4.7": [Setup(**GLM)],
-    "DeepSeek-V3.2, GLM-5": [Sparse()],
-    "Qwen3-Next": [Hybrid()],
-    "Qwen3.5": [Hybrid(family="qwen3_5", variant="moe", images=True)],
-    "Qwen3-VL": [WithImages(family="qwen3_vl_moe"), WithImages()],
-    "Qwen3-Omni": [WithImages(family="qwen3_omni")],
-    "Kimi-K2, K2.5": [WithImages(family="kimi_k25"), Setup(family="deepseek_v3")],
-    "Mistral": [Sliding()],
-    "gpt-oss": [Sliding(family="gpt_oss")],
-}
 # For each column: what to launch it with, and whether a set-up has it.
 FEATURES = {
     "One card": ({}, lambda s: s.tp * s.dp * s.pcp == 1),
@@ -56,29 +31,12 @@ ENGINES = [
 ENGINES += [Setup(**test_mooncake.SPARSE, role="consumer"), Hybrid(role="consumer")]
 
 
-def documented(model):
-    lines = [re.split(r" *\| *", line)[1:-1] for line in PAGE.read_text().splitlines()]
-    header = next(cells for cells in lines if cells[:1] == ["Target"])
-    own = next(cells for cells in lines if cells[:1] == [model])
-    return {name: cell for name, cell in zip(header, own, strict=True) if name in FEATURES}
-
-
-def _refusal(arguments):
-    from vllm import EngineArgs
-
-    try:
-        EngineArgs(**arguments).create_engine_config()
-    except Exception as error:
-        return f"{type(error).__name__}: {error}"
-    return ""
-
-
 def _refusals(launches):
     """Each in a fork, as the host keeps its settings in globals. The first warms up the rest."""
     from vllm import EngineArgs
 
     EngineArgs(**launches["One card"]).create_model_config()
-    return {name: _in_a_fork(lambda own=own: _refusal(own)) for name, own in launches.items()}
+    return {name: _in_a_fork(lambda own=own: refusal(own)) for name, own in launches.items()}
 
 
 def with_four_heads(config):
@@ -112,4 +70,4 @@ def test_the_table_is_the_launchs_verdict(model, tiny_pair, tmp_path):
         found[name] = "refused" if refusals[name] else "tested" if is_tested else "untested"
     for name, cause in refusals.items():  # the host's own would be of the tiny model's sizes
         assert not cause or cause.startswith("UnsupportedSetup"), f"{name}: {cause}"
-    assert found == documented(model), refusals
+    assert found == {name: documented(model)[name] for name in FEATURES}, refusals

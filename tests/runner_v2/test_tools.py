@@ -22,7 +22,9 @@ def test_check_gives_this_hosts_verdict(tool, pair):
     speculation = {"method": "eagle3", "model": str(pair[1]), "num_speculative_tokens": 3}
     for more, verdict in (({}, 0), ({"draft_sample_method": "probabilistic"}, 1)):
         config = json.dumps(speculation | more)
-        code, text = tool("check", "vllm", "serve", pair[0], "--speculative-config", config, *LOOKUP)
+        code, text = tool(
+            "check", "vllm", "serve", pair[0], "--speculative-config", config, *LOOKUP
+        )
         assert (code, "lookup with probabilistic drafts" in text) == (verdict, verdict), text
 
 

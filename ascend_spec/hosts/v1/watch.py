@@ -10,9 +10,9 @@ import numpy as np
 import wrapt
 from torch import Tensor, nn
 from vllm import EngineArgs, LLMEngine
-from vllm.platforms import current_platform
 from vllm.config import CUDAGraphMode
 from vllm.forward_context import BatchDescriptor
+from vllm.platforms import current_platform
 from vllm.v1.engine.utils import get_device_indices
 from vllm.v1.outputs import SamplerOutput
 from vllm.v1.utils import CpuGpuBuffer
