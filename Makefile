@@ -29,7 +29,7 @@ ifeq ($(HAS_NPU),)
 else
 	$(PYTHON) -m venv --system-site-packages $(VENV)
 endif
-	$(BIN)/pip install --no-warn-conflicts -r requirements-dev.txt -e .
+	flock . $(BIN)/pip install --no-warn-conflicts -r requirements-dev.txt -e .  # it writes into the clone
 ifeq ($(HAS_NPU),)
 	$(RUN) -c "import ascend_spec.ops as ops; ops.load()"  # compiles the device and the kernels
 endif

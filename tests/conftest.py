@@ -19,7 +19,7 @@ from tests.harness.workloads import prompt
 
 IDLE_ENGINES = 4  # kept running by each pytest worker, for the next test that wants one
 TESTS = Path(__file__).parent
-ON_BOTH_HOSTS = ("core", "emulator/test_ops.py")
+ON_BOTH_HOSTS = ("core/", "differential/", "hosts/test_server_fixes.py")
 
 
 def pytest_ignore_collect(collection_path):

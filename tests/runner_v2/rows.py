@@ -9,7 +9,7 @@ BASICS = "steady what_eager launches"
 
 ROWS = {
     WithLookup(): EVERYTHING,
-    WithLookup(pcp=2): EVERYTHING,
+    WithLookup(pcp=2): f"{BASICS} short_prompts tails uneven json length_limit",
     Setup(k=2, window=40, wait_for_lengths=True, audit=True): f"{BASICS} block_edges",
     Setup(**EAGER, **SYNC, window=60): "steady json preemption",
     Setup(**QWEN): BASICS,

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.contract.rows.lookup import WithLookup
 from tests.contract.test_contract import assert_provoked, bench  # noqa: F401  (a fixture)
 from tests.harness import workloads
 from tests.harness.compare import TOLERANCE
@@ -55,6 +56,16 @@ def decode_costs(bench):
     steady = [step for step in steps[2:] if step["drafts"].size]
     assert len({len(step["requests"]) for step in steady}) >= 2
     return [step["cost"] for step in steady]
+
+
+@pytest.mark.short
+@pytest.mark.xdist_group(str(WithLookup(pcp=2)))
+def test_two_ranks_draft_exactly_with_few_launches(open_bench):
+    with open_bench(WithLookup(pcp=2)) as bench:
+        run = bench.run_exactly([Request(workloads.prompt(n), 12) for n in (9, 40)], count_ops=True)
+    assert {0, 1} <= set(run.accepted_counts)
+    decodes = [step for step in run.steps[2:] if step["drafts"].size]
+    assert {(step["replays"], len(step["cost"].ops)) for step in decodes} == {(2, 8)}
 
 
 @on_rows(lambda setup: setup.replays_drafts and setup.dp == 1)

@@ -9,7 +9,7 @@ from tests.runner_v2.rows import ROWS
 
 @pytest.mark.parametrize("model", MODELS)
 def test_the_column_is_the_launchs_verdict(model, tiny_pair):
-    setup = MODELS[model][0]
+    setup = MODELS[model][-1 if "Kimi" in model else 0]  # K2.5's tiny processor is for 0.23
     cause = run_in_child(refusal, setup.arguments(*tiny_pair(setup)))
     is_tested = any((row.method, row.family) == (setup.method, setup.family) for row in ROWS)
     assert not cause or cause.startswith("UnsupportedSetup"), cause

@@ -62,7 +62,7 @@ def test_that_baseline_fails_a_worse_draft(tool, pair, tmp_path):
 
 @pytest.mark.emulated
 @pytest.mark.parametrize(
-    ("pcp", "ours", "stock"), [(1, 6, 9), pytest.param(2, 8, 48, marks=pytest.mark.slow)]
+    ("pcp", "ours", "stock"), [(1, 6, 9), pytest.param(2, 8, 56, marks=pytest.mark.slow)]
 )
 def test_bench_counts_fewer_launches_than_stocks_with_the_lookup_on(
     tool, pair, tmp_path, pcp, ours, stock
@@ -76,7 +76,7 @@ def test_bench_counts_fewer_launches_than_stocks_with_the_lookup_on(
     (case,) = result["cases"]
     print(case)
     assert [case[name]["step"]["eager_ops"] for name in ("ours", "stock")] == [ours, stock]
-    assert case["ours"]["step"]["draft_rows"] == 2 * 4 // pcp + 2 * 2
+    assert case["ours"]["step"]["draft_rows"] == case["stock"]["step"]["draft_rows"] == 2 * 6
     assert case["ours"]["same_text_as_plain"] == case["stock"]["same_text_as_plain"] == 1
     assert list(case["ours"]["kernels"]) == ["lookup_drafts"]
 
