@@ -15,7 +15,7 @@ ROWS = {
     Setup(**QWEN): BASICS,
     Setup(**DEEPSEEK): f"{BASICS} full_batches",
     Setup(**DEEPSEEK, pcp=2): BASICS,
-    Setup(): NOTHING,
+    Setup(**SYNC, wait_for_lengths=True): NOTHING,
     Setup(pcp=2, window=60, **DEFAULT_MODE, dtype="bfloat16"): NOTHING,
     WithLookup(k=1, draft_keys="yarn_and_an_unused_window"): NOTHING,
     Setup(**QWEN, pcp=2): NOTHING,

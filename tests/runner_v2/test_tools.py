@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 from ascend_spec.tools.doctor import command as doctor
 from tests.tools.conftest import pair, small_engine, tool  # noqa: F401  (fixtures)
-from tests.tools.drafts import load, save
+from tests.tools.drafts import LAYER_IDS, as_speculators, load, save
 
 # ruff: noqa: F811
 
@@ -41,6 +42,28 @@ def test_compare_finds_no_fault(tool, pair, other, pcp):
     assert code == 0, result
     assert result["compared_drafts"] > 20
     assert result["graph_replays"] > 0
+
+
+def with_nested_layer_ids(config, weights):
+    config["eagle_config"] = {LAYER_IDS: config.pop(LAYER_IDS)}
+    return config, weights
+
+
+def with_more_norms(config, weights):
+    keys = dict.fromkeys(("norm_output", "fc_norm", "norm_before_residual"), True)
+    config, weights = as_speculators(config, weights, **keys)
+    norms = {f"fc_norm.{index}.weight": torch.full((128,), 1.0 + index) for index in range(3)}
+    return config, weights | norms
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("saved", [with_nested_layer_ids, with_more_norms])
+def test_a_drafts_config_means_what_it_did_on_the_older_host(tool, pair, tmp_path, saved):
+    draft = save(tmp_path / "draft", *saved(*load(pair[1])))
+    flags = ("--against", "reference", "--enforce-eager", "--json")
+    code, result = tool("compare", *small_engine(pair[0], draft), *SIZE, *flags)
+    assert code == 0, result
+    assert result["compared_drafts"] > 20
 
 
 @pytest.mark.emulated

@@ -1,11 +1,11 @@
 """How an adapter refuses a launch. Each refusal names the cause and the way out."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from vllm.config import VllmConfig
 
 from ascend_spec import families
-from ascend_spec.config import UnsupportedSetup
+from ascend_spec.config import MAX_POSITIONS, UnsupportedSetup
 from ascend_spec.hosts.common import adapter
 from ascend_spec.hosts.common.wrapping import changed_functions
 
@@ -38,6 +38,18 @@ def check_speculative_keys(given: Iterable[str]) -> None:
                 f"{key} belongs to a speculative method that ascend-spec does not run: leave it "
                 "out, or switch the plugin off."
             )
+
+
+def speculation_rules(config: VllmConfig, only_values: Mapping[str, object]) -> Iterator[Rule]:
+    """`only_values` has the speculative options of which we support one value."""
+    spec = config.speculative_config
+    yield (
+        spec.num_speculative_tokens > MAX_POSITIONS,
+        f"num_speculative_tokens={spec.num_speculative_tokens}: the limit is {MAX_POSITIONS}",
+    )
+    for name, supported in only_values.items():
+        value = getattr(spec, name)
+        yield value != supported, f"{name}={value!r} in the speculative config: leave it out"
 
 
 def check_rules(config: VllmConfig, rules: Callable[[VllmConfig], Iterable[Rule]]) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from vllm.config import VllmConfig
 
 from ascend_spec.checkpoint.target import has_sparse_attention
-from ascend_spec.config import MAX_POSITIONS, Options
-from ascend_spec.hosts.common.refusals import Rule, check_rules
+from ascend_spec.config import Options
+from ascend_spec.hosts.common.refusals import Rule, check_rules, speculation_rules
 
 _SPECULATORS = "vllm.v1.worker.gpu.spec_decode"
 # Ours for each of vLLM's. vllm-ascend has a table of the same kind.
@@ -34,15 +34,8 @@ def _rules(config: VllmConfig) -> Iterator[Rule]:
 
 
 def _speculation(config: VllmConfig) -> Iterator[Rule]:
-    spec = config.speculative_config
-    yield (
-        spec.num_speculative_tokens > MAX_POSITIONS,
-        f"num_speculative_tokens={spec.num_speculative_tokens}: the limit is {MAX_POSITIONS}",
-    )
-    for name, supported in ONLY_VALUES.items():
-        value = getattr(spec, name)
-        yield value != supported, f"{name}={value!r} in the speculative config: leave it out"
-    own = spec.speculator_config
+    yield from speculation_rules(config, ONLY_VALUES)
+    own = config.speculative_config.speculator_config
     yield own.parallel_drafting, "parallel_drafting in the speculative config: leave it out"
     yield own.speculator_class not in REPLACEMENTS, f"the speculator {own.speculator_class}"
     yield (
