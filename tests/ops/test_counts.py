@@ -46,7 +46,7 @@ def step(context, requests=256, scheduled=K + 1, layout=ONE_RANK):
 
 def test_the_counts_at_256_requests_of_128k_tokens():
     counts, _ = step(LONG)
-    assert {kernel: [own[name] for name in COUNTS] for kernel, own in counts.items()} == {
+    assert {kernel: [counts[kernel][name] for name in COUNTS] for kernel in KERNELS} == {
         "accept_tokens": [4, 19_456, 8, 8, 100],
         "fill_metadata": [48, 4_240_576, 279, 90, 319],
     }
