@@ -8,7 +8,6 @@ from itertools import product
 from pathlib import Path
 
 import torch
-from huggingface_hub import hf_hub_download
 from tqdm import tqdm
 
 from demo.server import PROMPTS, TARGET, Server, serve
@@ -20,16 +19,6 @@ EDIT = (
     "Marguerite at the loading dock, and collect a new one before noon."
 )
 OPTIONS = {"ascend_spec": {"enabled": True, "lookup": True}}
-TARGET_FILES = (
-    *("config.json", "generation_config.json", "model.safetensors"),
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
-)
-
-
-def download_target() -> str:
-    """File by file: vLLM 0.35 would list a commit's files, which some mirrors of the hub cannot."""
-    paths = [hf_hub_download(TARGET, name) for name in TARGET_FILES]
-    return str(Path(paths[0]).parent)
 
 
 def chat(server: Server, prompt: str, max_tokens: int) -> None:
@@ -76,10 +65,9 @@ def main() -> None:
     device = torch.get_device_module("npu").get_device_name()
     print(f"Device: {device}. Server log: {log}")
     flags = ["--dtype", "float32"] if "Emulated" in device else []  # the fastest on a CPU
-    flags += ["--additional-config", json.dumps(OPTIONS), "--served-model-name", TARGET]
-    target = download_target()
+    flags += ["--additional-config", json.dumps(OPTIONS)]
     progress = tqdm(bar_format="Starting vllm serve, which takes a few minutes: {elapsed}")
-    with serve(log, flags, target, on_wait=progress.update) as server:
+    with serve(log, flags, on_wait=progress.update) as server:
         progress.close()
         for prompt in [*PROMPTS[: args.chats], EDIT]:
             before = by_source(server)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+from huggingface_hub import hf_hub_download
 from openai import OpenAI
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -24,6 +25,10 @@ PROMPTS = Path(__file__).with_name("prompts.txt").read_text().splitlines()  # no
 POSITIONS = 3
 START_TIMEOUT_S = 1200
 
+_TARGET_FILES = (
+    *("config.json", "generation_config.json", "model.safetensors"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+)
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",
@@ -75,6 +80,12 @@ class Server:
         return sum(self.totals("ascend_spec_draft_steps_total", mode=mode))
 
 
+def target_folder() -> str:
+    """Fetched file by file. vLLM would list a commit's files, which some mirrors cannot."""
+    paths = [hf_hub_download(TARGET, name) for name in _TARGET_FILES]
+    return str(Path(paths[0]).parent)
+
+
 def _serve_words(
     target: str, draft: Path, flags: Sequence[str], plugin: bool, positions: int
 ) -> list[str]:
@@ -101,6 +112,8 @@ def serve(
     on_wait: Callable[[], object] = lambda: None,
     positions: int = POSITIONS,  # 0 is no speculation
 ) -> Iterator[Server]:
+    if target == TARGET:
+        target, flags = target_folder(), ["--served-model-name", TARGET, *flags]
     with running(_serve_words(target, draft, flags, plugin, positions), log, on_wait) as server:
         yield server
 

@@ -40,8 +40,8 @@ def test_host_and_device_tensors_do_not_mix():
 
 
 def test_a_missing_op_names_itself():
-    with pytest.raises(NotImplementedError, match=r"torch_npu\.npu_moe_gating_top_k"):
-        torch_npu.npu_moe_gating_top_k(torch.ones(1, device="npu"))
+    with pytest.raises(NotImplementedError, match=r"torch_npu\.npu_moe_finalize_routing"):
+        torch_npu.npu_moe_finalize_routing(torch.ones(1, device="npu"))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from ascend_spec.reference.eagle3 import DenseEagle3
-from demo.server import DRAFT, POSITIONS, PROMPTS, TARGET, serve
+from demo.server import DRAFT, POSITIONS, PROMPTS, serve, target_folder
 from tests.hosts.test_serve import reference_accepted_counts
 
 pytestmark = [pytest.mark.emulated, pytest.mark.usefixtures("like_hardware")]
@@ -108,5 +108,5 @@ def test_the_tiny_pair(tmp_path, pair, mode, ranks):
 @pytest.mark.parametrize("mode", [DEFAULT_MODE, DECODE_ONLY])
 def test_the_demo_pair(tmp_path, mode, ranks):
     with serve(tmp_path / "log", flags(mode, ranks)) as server:
-        reference = DenseEagle3(TARGET, DRAFT)
+        reference = DenseEagle3(target_folder(), DRAFT)
         assert_streams_as_the_reference(server, reference, PROMPTS[:2], mode, ranks)

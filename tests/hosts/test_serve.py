@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from ascend_spec.reference.eagle3 import DenseEagle3
-from demo.server import DRAFT, POSITIONS, PROMPTS, TARGET, serve
+from demo.server import DRAFT, POSITIONS, PROMPTS, TARGET, serve, target_folder
 from tests.harness.engine import Setup
 
 MAX_TOKENS = 64
@@ -56,7 +56,7 @@ def assert_equals_reference(server, prompts):
     chats = chat_all(server, prompts)
     acceptance = server.acceptance()
     assert server.draft_steps("graph") > server.draft_steps("eager") > 0
-    reference = DenseEagle3(TARGET, DRAFT)
+    reference = DenseEagle3(target_folder(), DRAFT)
     counts = [count for chat in chats for count in reference_accepted_counts(reference, *chat)]
     assert acceptance.steps == len(counts)
     assert acceptance.accepted == [sum(c > i for c in counts) for i in range(POSITIONS)]
