@@ -2,7 +2,7 @@
 
 import random
 import string
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ascend_spec.reference.tiny_models import END_THINK, EOS, THINK, VOCAB
 from tests.harness.engine import RUNNER_V2
@@ -57,6 +57,11 @@ class Case:
     @property
     def has_one_answer(self):
         return not (self.refused_for or self.is_contradictory)
+
+    def with_temperature_times(self, factor):
+        sampling = self.sampling | {"temperature": self.sampling.get("temperature", 1) * factor}
+        nested = "sampling_params" in self.body
+        return replace(self, body=self.body | {"sampling_params": sampling} if nested else sampling)
 
     @property
     def choices(self):

@@ -12,6 +12,7 @@ import httpx
 import psutil
 import pytest
 
+from tests.differential.answers import difference
 from tests.differential.cases import COMPLETIONS, Case, draw_cases
 from tests.differential.launches import PLAIN, Launch, chatting_copy
 from tests.differential.traffic import DISTURBANCES, Crowd, ask_alone
@@ -21,6 +22,7 @@ pytestmark = [pytest.mark.emulated, pytest.mark.xdist_group("differential")]  # 
 
 ROUNDS = 4  # memory is read after each, and the first is for warming up
 DEVICE_GROWTH, HOST_GROWTH = 2**14, 2**26  # bytes
+NUDGES = (1 - 1e-5, 1 + 1e-5)  # of a temperature. They move a CDF further than float32 rounds it
 LAST_REQUEST = Case(COMPLETIONS, {"prompt": [1], "max_tokens": 8, "temperature": 0})
 
 LONG_RUN, LONG_RUN_LAUNCHES = 20_000, 10
@@ -30,6 +32,23 @@ LONG_RUN, LONG_RUN_LAUNCHES = 20_000, 10
 def pair(tiny_pair, tmp_path_factory):
     target, draft = tiny_pair(Setup())
     return chatting_copy(target, tmp_path_factory.mktemp("chat") / "target"), draft
+
+
+def is_near_a_tie(server, case, answer):
+    """A seeded draw at the edge between two tokens is decided by the rounding of its batch."""
+    nudged = map(case.with_temperature_times, NUDGES if "seed" in case.sampling else ())
+    return any(difference(other, answer) for other in ask_alone(server, nudged))
+
+
+def without_a_tie(server, case):
+    """The case, at another temperature if it needs one, and its answer."""
+    for _ in range(3):
+        (answer,) = ask_alone(server, [case])
+        if not is_near_a_tie(server, case, answer):
+            return case, answer
+        print(f"a near-tie in a request to {case.route}", flush=True)
+        case = case.with_temperature_times(1.01)
+    pytest.fail(f"alone, the answer keeps changing: {case}")
 
 
 class Records:
@@ -45,7 +64,7 @@ class Records:
                 and case.needs_plugin == needs_plugin
                 and index not in self._answers
             ):
-                (answer,) = ask_alone(server, [case])
+                self.cases[index], answer = without_a_tie(server, case)
                 assert answer.status == 200, f"{answer} for {case}"
                 assert len(answer.choices()) == case.choices, f"{answer} for {case}"
                 self._answers[index] = answer
