@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ascend_spec.core.buffers import TargetBuffers
 from ascend_spec.hosts.common import adapter
-from ascend_spec.ops.counts import last_launches
+from ascend_spec.ops.counts import forget_launches, last_launches
 from ascend_spec_graph.cost import counting_cost, recording_collectives
 
 _watch = adapter.load("watch")
@@ -76,6 +76,7 @@ class Meter:
     def start_metering(self, count_costs: bool) -> None:
         self._metered: list[dict[str, float]] = []
         self._metering = ExitStack()
+        forget_launches()
         meter = self._counted_draft if count_costs else self._timed_draft
         self._metering.enter_context(_watch.drafting(self, meter))
 

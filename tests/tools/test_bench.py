@@ -36,6 +36,7 @@ def test_the_counts_of_a_decode_step_beside_the_stock_drafters(tool, pair, tmp_p
             "collectives": 0,
         }
         kernels = ours["kernels"]
+        assert list(kernels) == ["accept_tokens", "fill_metadata"]  # the lookup is off
         assert (kernels["fill_metadata"]["cores"], stock["kernels"]) == (batch, {})
         assert kernels["accept_tokens"]["bytes"] == 76 * batch
         assert stock["step"]["draft_rows"] == 3 * batch * 4

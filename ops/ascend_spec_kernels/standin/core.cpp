@@ -266,3 +266,8 @@ size_t ascend_spec_last_counts(const char* kernel, standin::Counts* counts, size
   std::copy_n(last.begin(), std::min(room, last.size()), counts);
   return last.size();
 }
+
+void ascend_spec_forget_counts() {
+  const std::lock_guard<std::mutex> guard(standin::lastCountsLock);
+  standin::lastCounts.clear();
+}

@@ -68,3 +68,4 @@ void Barrier(Pipe pipe);  // kPipes for all
 
 // Copies the counts of up to `room` cores in the kernel's last launch, and returns how many ran.
 extern "C" size_t ascend_spec_last_counts(const char* kernel, standin::Counts* counts, size_t room);
+extern "C" void ascend_spec_forget_counts();
