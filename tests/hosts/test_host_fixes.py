@@ -18,7 +18,7 @@ pytestmark = pytest.mark.emulated  # on an NPU, a bad index can take the card do
 
 IN_OTHER_MODULES = {  # as is every fix of the other folders
     *("grammar_backends", "grammar_errors", "outlines_end", "paused_steps"),
-    *("stale_prompt_logprobs", "draft_length_limit"),
+    *("stale_prompt_logprobs", "draft_length_limit", "block_records"),
 }
 FIXES = [
     path.stem

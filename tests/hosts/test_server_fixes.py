@@ -571,6 +571,24 @@ def test_resets_and_pauses(open_bench, plain):
         paused_steps(bench, plain(EAGER))
 
 
+def _listed_blocks():
+    from ascend_spec.observe import session
+
+    managers = session.scheduler().kv_cache_manager.coordinator.single_type_managers
+    return [block for manager in managers for block in manager.new_block_ids]
+
+
+def block_records(bench, plain):
+    bench.generate([Request(prompt(5 + i, i), 4) for i in range(3)])
+    assert bench.engine.submit(_listed_blocks) == [], "blocks are still listed"
+
+
+@only_on_0_23
+def test_the_scheduler_keeps_no_list_of_past_blocks(open_bench):
+    with open_bench(EAGER) as bench:
+        block_records(bench, None)
+
+
 def _add_a_grammar_that_cannot_compile():
     """It is spoiled after the front end's check. Returns how the request ends."""
     from ascend_spec.observe import session
@@ -599,6 +617,7 @@ def test_the_engine_outlives_a_grammar_that_cannot_compile(open_bench):
     [
         (stale_prompt_logprobs, "vLLM failed: AssertionError"),
         (paused_steps, "plain decoding"),
+        (block_records, "blocks are still listed"),
     ],
 )
 def test_the_host_fails_without(open_bench, plain, case, symptom):

@@ -1,0 +1,26 @@
+"""The KV cache manager lists each block that it hands out, so that the worker can clear it.
+
+Only a hybrid target's blocks are cleared. With any other nothing empties the list, and the engine
+grows for as long as it serves.
+"""
+
+from collections.abc import Callable
+
+from ascend_spec.hosts.common.wrapping import around
+from ascend_spec.hosts.v1.host_types import Scheduler
+
+WRITTEN_FOR = {
+    "vllm.v1.core.kv_cache_manager:KVCacheManager.take_new_block_ids": "dd569111",
+}
+
+
+def apply_to_scheduler(scheduler: Scheduler) -> None:
+    if scheduler.needs_kv_cache_zeroing:
+        return
+
+    def and_forget_blocks(stock: Callable[..., object], *args: object, **kwargs: object) -> object:
+        step = stock(*args, **kwargs)
+        scheduler.kv_cache_manager.take_new_block_ids()
+        return step
+
+    around(scheduler, "schedule", and_forget_blocks)
