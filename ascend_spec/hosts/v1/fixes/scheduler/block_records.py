@@ -11,6 +11,7 @@ from ascend_spec.hosts.v1.host_types import Scheduler
 
 WRITTEN_FOR = {
     "vllm.v1.core.kv_cache_manager:KVCacheManager.take_new_block_ids": "dd569111",
+    "vllm.v1.core.sched.scheduler:Scheduler.schedule": "ecca7219",
 }
 
 
