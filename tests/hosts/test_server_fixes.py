@@ -571,16 +571,15 @@ def test_resets_and_pauses(open_bench, plain):
         paused_steps(bench, plain(EAGER))
 
 
-def _listed_blocks():
+def _take_listed_blocks():
     from ascend_spec.observe import session
 
-    managers = session.scheduler().kv_cache_manager.coordinator.single_type_managers
-    return [block for manager in managers for block in manager.new_block_ids]
+    return session.scheduler().kv_cache_manager.take_new_block_ids()
 
 
 def block_records(bench, plain):
     bench.generate([Request(prompt(5 + i, i), 4) for i in range(3)])
-    assert bench.engine.submit(_listed_blocks) == [], "blocks are still listed"
+    assert bench.engine.submit(_take_listed_blocks) == [], "blocks are still listed"
 
 
 @only_on_0_23
