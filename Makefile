@@ -16,7 +16,7 @@ endif
 HAS_NPU := $(shell $(PYTHON) -I -c "from importlib.util import find_spec as f; print(f('torch_npu') and 'yes' or '')")
 RUN := $(if $(HAS_NPU),$(BIN)/python,$(BIN)/ascend-spec emulate -- python)
 
-.PHONY: setup demo test test-slow lint
+.PHONY: setup demo test test-slow lint host-diff host-lock
 
 setup: $(VENV)/installed
 
@@ -49,3 +49,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+host-diff: setup
+	@$(RUN) -m tests.upgrade diff $(NEW)
+
+host-lock: setup
+	@$(RUN) -m tests.upgrade lock $(NEW) $(if $(RELEASE),--release $(RELEASE))

@@ -19,15 +19,24 @@ from tests.harness.workloads import prompt
 
 IDLE_ENGINES = 4  # kept running by each pytest worker, for the next test that wants one
 TESTS = Path(__file__).parent
-ON_BOTH_HOSTS = ("core/", "differential/", "hosts/test_server_fixes.py")
+ON_BOTH_HOSTS = (
+    "core/",
+    "differential/",
+    "published/",
+    "hosts/test_pins.py",
+    "hosts/test_server_fixes.py",
+)
+
+
+def is_for_this_host(path):
+    """runner_v2/ is for vllm-ascend 0.35, and most of the rest for 0.23."""
+    name = path.relative_to(TESTS).as_posix()
+    return name.startswith(ON_BOTH_HOSTS) or name.startswith("runner_v2/") == RUNNER_V2
 
 
 def pytest_ignore_collect(collection_path):
-    """runner_v2/ is for vllm-ascend 0.35, and most of the rest for 0.23."""
-    name = collection_path.relative_to(TESTS).as_posix()
-    if not collection_path.name.startswith("test_") or name.startswith(ON_BOTH_HOSTS):
-        return None
-    return name.startswith("runner_v2/") != RUNNER_V2 or None
+    is_test = collection_path.name.startswith("test_")
+    return (is_test and not is_for_this_host(collection_path)) or None
 
 
 def _turn(item):

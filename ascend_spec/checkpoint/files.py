@@ -24,8 +24,11 @@ class Stored:
 
 
 def read_config(folder: Path) -> dict[str, Any]:
+    return read_object(folder / "config.json")
+
+
+def read_object(path: Path) -> dict[str, Any]:
     """As strictly as transformers does, so that what passes here loads there."""
-    path = folder / "config.json"
     try:
         config = json.loads(path.read_text(encoding="utf-8"))
     except OSError as error:

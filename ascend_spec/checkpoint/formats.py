@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ascend_spec.checkpoint.rotary import rotary_kind
+
 # vLLM's model honours these, but its reader of speculators configs does not pass them on.
 KEYS_THE_HOST_DROPS = {"norm_output", "fc_norm"}
 _KEYS_THE_HOST_PASSES = {
@@ -25,16 +27,6 @@ _KEYS_WITHOUT_EFFECT = {
     "transformers_version",
 }
 _LAYER_IDS = "eagle_aux_hidden_state_layer_ids"
-
-
-def rotary_kind(parameters: Mapping[str, Any] | None) -> str:
-    parameters = parameters or {}
-    return parameters.get("rope_type", parameters.get("type", "default"))
-
-
-def rotary_is_extensible(parameters: Mapping[str, Any] | None) -> bool:
-    """Whether the frequencies are the same however long the table is, and it may be any length."""
-    return rotary_kind(parameters) in ("default", "llama3", "mrope")
 
 
 class DraftConfig:

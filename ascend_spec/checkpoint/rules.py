@@ -4,16 +4,16 @@ A launch runs them before vLLM forks its engine. A torch op on a large tensor wo
 threads, on which the forked child then waits for ever. So rules compute with NumPy.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from ascend_spec.checkpoint.files import Stored, UnreadableCheckpoint, read_tensors
-from ascend_spec.checkpoint.formats import DraftConfig, rotary_is_extensible
+from ascend_spec.checkpoint.formats import DraftConfig
+from ascend_spec.checkpoint.rotary import rotary_is_extensible, rotary_kind
 from ascend_spec.checkpoint.target import Target
 
-_SIZES = ("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers")
 # The values of `model_type` that are served, of each kind of target that needs work of its own.
 _HYBRID = ("qwen3_5", "qwen3_5_moe", "qwen3_next")
 _MULTIMODAL = ("kimi_k25", "qwen3_5", "qwen3_5_moe", "qwen3_omni_moe", "qwen3_vl", "qwen3_vl_moe")
@@ -35,6 +35,7 @@ class Pair:
     target: Target
     config: DraftConfig
     tensors: dict[str, Stored]  # empty if the weights are not at hand
+    names: Collection[str] = ()  # of an MTP checkpoint's tensors. Empty if nothing lists them
 
 
 Rule = Callable[[Pair], Iterator[Finding]]
@@ -61,12 +62,12 @@ def supported_kinds(pair: Pair) -> Iterator[Finding]:
         yield Finding("fatal", "support", f"ascend-spec does not support {kind}. {_STOCK}")
 
 
-def well_formed(pair: Pair) -> Iterator[Finding]:
-    """The other rules count on these values."""
+def well_formed(pair: Pair, sizes: Iterable[str]) -> Iterator[Finding]:
+    """The other rules count on these values. `sizes` are those that the family's own count on."""
     config = pair.config
     optional = ("draft_vocab_size", "head_dim", "num_key_value_heads", "target_hidden_size")
     given = [key for key in (*optional, "max_position_embeddings") if config.get(key) is not None]
-    for key in (*_SIZES, "vocab_size", *given):
+    for key in (*sizes, *given):
         if type(value := config.get(key)) is not int or value < 1:
             yield Finding("fatal", "config", f"Set {key} to a positive integer. It is {value!r}.")
     rotary = config.rotary or {}
@@ -85,4 +86,5 @@ def rotary_table(pair: Pair) -> Iterator[Finding]:
     if table < context and rotary_is_extensible(pair.config.rotary):
         yield Finding("handled", "rotary", f"{short}. The plugin enlarges it.")
     elif table < context:
-        yield Finding("fatal", "rotary", f"{short}. It is scaled: pass --max-model-len {table}.")
+        cause = f"With {rotary_kind(pair.config.rotary)} scaling, a longer one has other angles"
+        yield Finding("fatal", "rotary", f"{short}. {cause}: pass --max-model-len {table}.")

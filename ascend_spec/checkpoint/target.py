@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ascend_spec.checkpoint.files import Stored, UnreadableCheckpoint, read_config, read_tensors
-from ascend_spec.checkpoint.formats import rotary_kind
+from ascend_spec.checkpoint.rotary import rotary_kind
 
 _RECURRENT_KEYS = ("linear_", "mamba_", "ssm_", "full_attention_interval", "hybrid_override")
 

@@ -26,12 +26,14 @@ def find(method: str, config: DraftConfig) -> type[Family] | None:
 
 def findings(method: str, pair: Pair) -> list[Finding]:
     """The verdict on a pair, for the launch and for `ascend-spec check` alike."""
-    if malformed := list(rules.well_formed(pair)):
+    family = find(method, pair.config)
+    if malformed := list(rules.well_formed(pair, family.sizes if family else ())):
         return malformed
     found = list(rules.supported_kinds(pair))
-    if (family := find(method, pair.config)) is None:
+    if family is None:
         return [*found, _no_family(method, pair.config)]
-    return [*found, *family.findings(pair), *rules.rotary_table(pair)]
+    own_table = () if family.is_part_of_target else rules.rotary_table(pair)
+    return [*found, *family.findings(pair), *own_table]
 
 
 def _matching(config: DraftConfig) -> list[type[Family]]:

@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, ClassVar
 
 from torch import Tensor
 
-from ascend_spec.checkpoint.formats import DraftConfig, rotary_is_extensible, rotary_kind
+from ascend_spec.checkpoint.formats import DraftConfig
+from ascend_spec.checkpoint.rotary import (
+    rotary_is_extensible,
+    rotary_kind,
+    yarn_as_trained,
+    yarn_reaching,
+)
 from ascend_spec.checkpoint.rules import Finding, Pair
 from ascend_spec.core.choice import Likeliest
 from ascend_spec.core.seams import Position, TokenChoice
@@ -19,7 +25,14 @@ class Family:
 
     method: ClassVar[str]  # in --speculative-config
     architectures: ClassVar[tuple[str, ...]]  # in the draft's config.json
-    reads_weights: ClassVar[bool] = True  # whether `findings` looks at tensors
+    # Whether it is a layer of the target, with the target's config. `findings` then gets the names
+    # of the tensors, and not the tensors.
+    is_part_of_target: ClassVar[bool] = False
+    has_latents: ClassVar[bool] = False
+    sizes: ClassVar[tuple[str, ...]] = (  # the keys that its config must have
+        *("hidden_size", "intermediate_size", "num_attention_heads"),
+        *("num_hidden_layers", "vocab_size"),
+    )
 
     @classmethod
     def findings(cls, pair: Pair) -> Iterator[Finding]:
@@ -31,10 +44,12 @@ class Family:
         """Corrects `config`, just before vLLM builds the model from it."""
         if not stored.slides:
             config.sliding_window = config.layer_types = None
-        if rotary_is_extensible(stored.rotary):  # the draft is run at the target's positions
-            config.max_position_embeddings = max(config.max_position_embeddings, context)
+        # The draft is run at the target's positions.
         if rotary_kind(stored.rotary) == "yarn":
-            config.rope_parameters = _yarn_as_trained(config.rope_parameters, stored)
+            trained = yarn_as_trained(config.rope_parameters, cls.has_latents)
+            config.rope_parameters = yarn_reaching(trained, context)
+        elif rotary_is_extensible(stored.rotary):
+            config.max_position_embeddings = max(config.max_position_embeddings, context)
 
     def __init__(self, model: "PreTrainedModel") -> None:
         """`model` is vLLM's own, with its weights loaded."""
@@ -59,16 +74,3 @@ class Family:
 
     def logits(self, states: Tensor) -> Tensor:
         return self.model.compute_logits(states)
-
-
-def _yarn_as_trained(parameters: dict[str, object], stored: DraftConfig) -> dict[str, object]:
-    """Drafts are trained with transformers. vllm-ascend has another default for `truncate`, and
-    vLLM other names for the gain of attention."""
-    from transformers import LlamaConfig
-    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
-
-    own = {"truncate": True, **parameters}
-    if {"attention_factor", "mscale"} & parameters.keys():
-        _, gain = ROPE_INIT_FUNCTIONS["yarn"](LlamaConfig(**stored.values))
-        own |= {"attn_factor": gain, "apply_yarn_scaling": False}
-    return own

@@ -1,7 +1,7 @@
 """What all multi-token prediction (MTP) layers share. They lie in the target's own checkpoint."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 from torch import Tensor
@@ -17,13 +17,27 @@ if TYPE_CHECKING:
 
 class Mtp(Family):
     method = "mtp"
-    reads_weights = False
+    is_part_of_target = True
+    sizes = ("num_hidden_layers",)
+    counted_by: ClassVar[tuple[str, ...]] = ("num_nextn_predict_layers",)
+
+    @classmethod
+    def tensor_prefix(cls, config: DraftConfig) -> str:
+        """Each of the layer's tensors has this in its name."""
+        return f"layers.{config.get('num_hidden_layers')}."
 
     @classmethod
     def findings(cls, pair: Pair) -> Iterator[Finding]:
-        if (layers := pair.config.get("num_nextn_predict_layers", 1)) != 1:
+        prefix = cls.tensor_prefix(pair.config)
+        if counts := {pair.config.get(key, 1) for key in cls.counted_by} - {1}:
+            message = f"ascend-spec runs one MTP layer, and this model has {max(counts)}."
+            yield Finding("fatal", "support", message)
+        elif pair.names and not any(f".{prefix}" in f".{name}" for name in pair.names):
             yield Finding(
-                "fatal", "support", f"ascend-spec runs one MTP layer, and this model has {layers}."
+                "fatal",
+                "tensors",
+                f"The checkpoint has no tensor of the MTP layer ({prefix}*), which some quantised "
+                "copies leave out. Use a copy that has it, or another draft.",
             )
 
     @classmethod

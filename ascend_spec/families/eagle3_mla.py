@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ascend_spec.checkpoint.formats import DraftConfig, rotary_kind
+from ascend_spec.checkpoint.formats import DraftConfig
+from ascend_spec.checkpoint.rotary import rotary_kind
 from ascend_spec.checkpoint.rules import Finding, Pair
 from ascend_spec.families.eagle3 import Eagle3
 
@@ -16,6 +17,7 @@ _FIXED_BY_THE_OPS = {"kv_lora_rank": 512, "qk_rope_head_dim": 64}
 
 class Eagle3Mla(Eagle3):
     architectures = ("Eagle3DeepseekV2ForCausalLM", "Eagle3DeepseekV3ForCausalLM")
+    has_latents = True
 
     @classmethod
     def findings(cls, pair: Pair) -> Iterator[Finding]:
@@ -39,12 +41,10 @@ class Eagle3Mla(Eagle3):
     @classmethod
     def complete_config(cls, config: "PretrainedConfig", stored: DraftConfig, context: int) -> None:
         """vLLM gives this model YaRN whatever its config says. A factor of 1 is no scaling."""
-        rotary = dict(config.rope_parameters)
         super().complete_config(config, stored, context)
         if rotary_kind(stored.rotary) == "default":
             length = config.max_position_embeddings
-            rotary |= {"factor": 1.0, "original_max_position_embeddings": length}
-        config.rope_parameters = rotary  # DeepSeek's YaRN reads its keys as transformers does
+            config.rope_parameters |= {"factor": 1.0, "original_max_position_embeddings": length}
 
     @property
     def state_width(self) -> int:
@@ -65,10 +65,12 @@ def _faults(config: DraftConfig) -> Iterator[str]:
             yield f"{key} is {config.get(key)!r}, but the NPU's MLA ops take only {size}."
     if (kind := rotary_kind(config.rotary)) not in ("default", "yarn"):
         yield f"vLLM would read {kind} rotary scaling as YaRN: use a draft with YaRN or with none."
-    options = config.values | config.eagle_config
+    options = config.values | config.eagle_config | dict(config.rotary or {})
     ignored = [key for key in ("norm_before_fc", "attention_bias", "mlp_bias") if options.get(key)]
     ignored += [
-        key for key in ("use_aux_hidden_state", "rope_interleave") if options.get(key) is False
+        key
+        for key in ("use_aux_hidden_state", "rope_interleave", "truncate")
+        if options.get(key) is False
     ]
     for key in ignored:
         yield f"vLLM ignores {key}={options[key]} in a draft with MLA: use a draft without it."

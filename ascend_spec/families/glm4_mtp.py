@@ -14,11 +14,12 @@ class Glm4Mtp(Mtp):
     )
 
     def forward(self, ids: Tensor, rotary: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-        """The state from before the head's norm serves the next position too."""
+        """The next position takes the normed state. vLLM 0.23's model returns only the other."""
         is_flash = self.model.config.model_type.startswith("glm4_moe_lite")
         with AssignByMaskedFill() if is_flash else nullcontext():
             state = self.model(ids, rotary, states)
-        return state, state
+        (layer,) = self.model.model.layers.values()
+        return state, layer.shared_head(state)
 
 
 FAMILY = Glm4Mtp

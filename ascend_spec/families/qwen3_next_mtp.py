@@ -1,10 +1,8 @@
 """The MTP layer of Qwen3-Next and Qwen3.5. It has full attention, and so no recurrent state."""
 
-from collections.abc import Iterator
-
 from torch import Tensor
 
-from ascend_spec.checkpoint.rules import Finding, Pair
+from ascend_spec.checkpoint.formats import DraftConfig
 from ascend_spec.families._mtp import Mtp
 
 
@@ -14,14 +12,11 @@ class Qwen3NextMtp(Mtp):
         *("Qwen3_5ForConditionalGeneration", "Qwen3_5MTP"),
         *("Qwen3_5MoeForConditionalGeneration", "Qwen3_5MoeMTP"),
     )
+    counted_by = (*Mtp.counted_by, "mtp_num_hidden_layers")
 
     @classmethod
-    def findings(cls, pair: Pair) -> Iterator[Finding]:
-        yield from super().findings(pair)
-        if (layers := pair.config.get("mtp_num_hidden_layers", 1)) != 1:
-            yield Finding(
-                "fatal", "support", f"ascend-spec runs one MTP layer, and this model has {layers}."
-            )
+    def tensor_prefix(cls, config: DraftConfig) -> str:
+        return "mtp."
 
     def forward(self, ids: Tensor, rotary: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
         """One normed state serves both the head and the next position."""

@@ -1,9 +1,12 @@
 """What the dense reference gives along the tokens of a run."""
 
 import importlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import permutations
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 from tqdm import tqdm
@@ -22,20 +25,44 @@ from ascend_spec.observe.runs import (
     Trace,
     sampled_columns,
 )
-from ascend_spec.reference.dense import DenseDraft
+from ascend_spec.reference.dense import DenseDraft, with_config
 
 
-def load_reference(method: str, target: str | Path, draft: str | Path) -> DenseDraft:
-    """A family's reference is the module of the same name in ascend_spec.reference."""
+def load_reference(
+    method: str, target: str | Path, draft: str | Path, overrides: Mapping[str, Any] | None = None
+) -> DenseDraft:
+    """A family's reference is the module of the same name in ascend_spec.reference.
+
+    `overrides` are those of `--hf-overrides`. An MTP layer takes them with its target.
+    """
     try:
         folder = locate(str(draft), weights=True)
         if (family := families.find(method, DraftConfig(read_config(folder)))) is None:
             raise ValueError(f"it is no {method} draft that we know")
         name = family.__module__.rpartition(".")[2]
         reference = importlib.import_module(f"ascend_spec.reference.{name}").REFERENCE
-        return reference(locate(str(target), weights=True), folder)
+        stored = locate(str(target), weights=True)
+        if not overrides:
+            return reference(stored, folder)
+        with with_config(stored, _overridden(read_config(stored), overrides)) as changed:
+            return reference(changed, changed if folder == stored else folder)
     except (ValueError, OSError, KeyError, RuntimeError) as error:
         raise CouldNotRun(f"The reference cannot load this pair: {error}") from None
+
+
+def _overridden(
+    config: dict[str, Any], overrides: Mapping[str, Any], is_nested: bool = False
+) -> dict[str, Any]:
+    """vLLM merges into a model's sub-configs, at any depth, and replaces any other value."""
+    changed = config | dict(overrides)
+    for key, value in overrides.items():
+        if isinstance(config.get(key), dict) and (is_nested or key.endswith("_config")):
+            changed[key] = _overridden(config[key], value, is_nested=True)
+    if not is_nested:  # two names of one thing
+        for given, other in permutations(("rope_parameters", "rope_scaling")):
+            if given in overrides:
+                changed.pop(other, None)
+    return changed
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -12,12 +13,13 @@ _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 _WITH_WEIGHTS = ["*.json"]  # a large model's shards have an index
 
 
-def locate(name: str, weights: bool) -> Path:
+def locate(name: str, weights: bool, also: Sequence[str] = ()) -> Path:
+    """`also` names further files to fetch, if the model has them."""
     if Path(name).is_dir():
         return Path(name)
     if Path(name).exists():
         raise CouldNotRun(f"{name} is a file: name the folder that holds config.json.")
-    folder = _download(name, ["config.json"])
+    folder = _download(name, ["config.json", *also])
     for pattern in _WEIGHTS if weights else ():
         if any(_download(name, [pattern, *_WITH_WEIGHTS]).glob(pattern)):
             break

@@ -76,6 +76,7 @@ class Prepared:
     draft_window: int | None
     target_layers: int
     quantised: bool = False
+    hf_overrides: dict[str, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
     """Checks the launch and the prompts, and starts nothing."""
     arguments = engine_arguments(launch)
     graphs = wants_graphs(arguments)
+    given_overrides = copy.deepcopy(arguments.hf_overrides)  # vLLM writes into them
     try:
         config = arguments.create_engine_config()
     except NotImplementedError as error:
@@ -61,6 +62,7 @@ def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
         window,
         model.get_total_num_hidden_layers(),
         bool(model.quantization),
+        given_overrides,
     )
 
 

@@ -62,7 +62,9 @@ def _rehearse(words: Sequence[str], found: list[Finding], made: list[VllmConfig]
         if arguments.kv_transfer_config:
             found += _stand_in_for_mooncake(arguments.kv_transfer_config)
         try:
-            return engines.rehearse_launch(arguments, headless, made.append)
+            warnings = engines.rehearse_launch(arguments, headless, made.append)
+            found += [Finding("warning", "host", warning) for warning in warnings]
+            return
         except ValueError as error:
             needs_card = re.search(r"the emulated NPU does not support (\w+);", str(error))
             if not needs_card or needs_card[1] in left_out:

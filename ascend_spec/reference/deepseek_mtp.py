@@ -1,7 +1,7 @@
 """DeepSeek-V3's MTP layer: one more decoder layer, stored after the target's last.
 
-It joins a token's normed embedding with the normed state of the token before, and has a norm and a
-head of its own.
+It joins a token's normed embedding with the normed state of the token before, and has a norm of
+its own. If it stores no head, it has the target's.
 """
 
 from collections.abc import Sequence
@@ -15,12 +15,10 @@ from torch.nn.functional import linear, rms_norm
 from ascend_spec.checkpoint.files import read_config, read_tensors
 from ascend_spec.reference.dense import DenseDraft
 
-_AROUND_THE_LAYER = ("enorm", "hnorm", "eh_proj", "shared_head.norm", "shared_head.head")
+_AROUND_THE_LAYER = ("enorm", "hnorm", "eh_proj", "shared_head.norm")
 
 
 class DenseDeepseekMtp(DenseDraft):
-    feeds_back_normed = True
-
     def __init__(self, target: str | Path, draft: str | Path) -> None:
         """transformers skips the layer, unless it is told that the model has one more."""
         config, stored = read_config(Path(draft)), read_tensors(Path(draft))
@@ -31,6 +29,8 @@ class DenseDeepseekMtp(DenseDraft):
             name: stored[f"model.layers.{depth}.{name}.weight"].read().float()
             for name in _AROUND_THE_LAYER
         }
+        head = stored.get(f"model.layers.{depth}.shared_head.head.weight")
+        self.head = head.read().float() if head else self.target.lm_head.weight
         model = self.target.model
         self.body = copy(model)
         self.body._modules = model._modules | {
@@ -51,8 +51,8 @@ class DenseDeepseekMtp(DenseDraft):
         rows = linear(torch.cat(parts, dim=-1), self.weights["eh_proj"])
         output = self.body(inputs_embeds=rows[None], use_cache=False).last_hidden_state[0, -1]
         normed = self._norm(output, "shared_head.norm")
-        logits = linear(normed, self.weights["shared_head.head"])
-        return logits, normed if self.feeds_back_normed else output
+        logits = linear(normed, self.head)
+        return logits, normed
 
     def _norm(self, x: Tensor, name: str) -> Tensor:
         return rms_norm(x, x.shape[-1:], self.weights[name], self.target.config.rms_norm_eps)

@@ -1,8 +1,11 @@
 """One sequence, no cache, float32 on the CPU. The target is transformers' own model."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from torch import Tensor
@@ -18,6 +21,17 @@ from transformers import (
 from ascend_spec.checkpoint.quantised import read_description
 from ascend_spec.reference.multimodal import load_text_part
 from ascend_spec.reference.quantised import QuantisedCheckpoint
+
+
+@contextmanager
+def with_config(folder: Path, config: Mapping[str, object]) -> Iterator[Path]:
+    """A folder that has the same files, and another config."""
+    with TemporaryDirectory() as changed:
+        for file in folder.resolve().iterdir():
+            if file.name != "config.json":
+                Path(changed, file.name).symlink_to(file)
+        Path(changed, "config.json").write_text(json.dumps(config))
+        yield Path(changed)
 
 
 def _load_quantised(

@@ -1,10 +1,8 @@
 """DeepSeek-V3.2 and GLM-5. Each is DeepSeek-V3, with a mask from an indexer in each layer."""
 
-import json
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -15,6 +13,7 @@ from transformers.models.deepseek_v3.modeling_deepseek_v3 import DeepseekV3Atten
 from ascend_spec.checkpoint.files import read_config, read_tensors
 from ascend_spec.checkpoint.quantised import read_description
 from ascend_spec.reference.deepseek_mtp import DenseDeepseekMtp
+from ascend_spec.reference.dense import with_config
 from ascend_spec.reference.quantised import QuantisedCheckpoint
 
 _AS_V3 = {"model_type": "deepseek_v3", "architectures": ["DeepseekV3ForCausalLM"]}
@@ -23,11 +22,7 @@ _AS_V3 = {"model_type": "deepseek_v3", "architectures": ["DeepseekV3ForCausalLM"
 class DenseSparseMtp(DenseDeepseekMtp):
     def __init__(self, target: str | Path, draft: str | Path) -> None:
         config = read_config(Path(draft))
-        with TemporaryDirectory() as renamed:  # transformers has no class for V3.2
-            for file in Path(draft).resolve().iterdir():
-                if file.name != "config.json":
-                    Path(renamed, file.name).symlink_to(file)
-            Path(renamed, "config.json").write_text(json.dumps(config | _AS_V3))
+        with with_config(Path(draft), config | _AS_V3) as renamed:  # transformers lacks V3.2
             super().__init__(renamed, renamed)
         self.kept_keys = config["index_topk"]
         self.turns_pairs = config.get("indexer_rope_interleave", False)
@@ -87,7 +82,9 @@ class DenseSparseMtp(DenseDeepseekMtp):
 
 
 def _reuses_choice(config: dict[str, Any], layer: int) -> bool:
-    """After the first few layers, only one in every so many has an indexer."""
+    """After the first few layers, only one in every so many picks keys. The MTP layer does."""
+    if layer == config["num_hidden_layers"]:
+        return False
     if pattern := config.get("index_topk_pattern"):
         return layer < len(pattern) and pattern[layer] == "S"
     first, period = config.get("index_skip_topk_offset", 2), config.get("index_topk_freq") or 1

@@ -154,6 +154,10 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--start-from", type=Path, metavar="DRAFT")
     args = parser.parse_args()
+    config = args.output / "config.json"
+    is_a_draft = config.exists() and "draft_vocab_size" in json.loads(config.read_bytes())
+    if not is_a_draft and (config.exists() or (args.output / "model.safetensors").exists()):
+        parser.error(f"{args.output} holds another model than a draft: name another folder")
     torch.manual_seed(0)
     batches, rng = load_batches(args.data), random.Random(0)
     trainer = Trainer(AutoModelForCausalLM.from_pretrained(TARGET, dtype=torch.float32), batches)

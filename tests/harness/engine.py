@@ -17,7 +17,7 @@ import pytest
 import torch
 import torch_npu
 
-from ascend_spec.hosts.common import adapter
+from ascend_spec.hosts.common import adapter, fixes
 from ascend_spec.observe.against_reference import load_reference
 from ascend_spec.observe.engine import EngineProcess
 from ascend_spec.reference.tiny_models import build_pair
@@ -262,7 +262,7 @@ def _inspect_models_in_forks():
 def leave_out(fix):
     """Before the engine starts."""
     if fix:
-        module = adapter.load("fixes").by_name()[fix]
+        module = fixes.by_name()[fix]
         for owner in ("worker", "models", "runner", "scheduler", "client"):
             setattr(module, f"apply_to_{owner}", lambda owner: None)
 

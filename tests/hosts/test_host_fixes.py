@@ -8,7 +8,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from ascend_spec.hosts.v1 import fixes
+from ascend_spec.hosts.common import fixes
 from demo.server import serve
 from tests.harness import hand_over, lossless, workloads
 from tests.harness.compare import assert_output_is_the_targets

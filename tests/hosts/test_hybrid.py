@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import torch
 
+from ascend_spec.hosts.common import fixes
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1 import fixes
 from ascend_spec.reference.tiny_models import EOS
 from tests.contract.rows.experts import FLASHCOMM
 from tests.contract.rows.hybrid import CACHING, CACHING_PCP, MOE, PCP, QWEN3_5, Hybrid

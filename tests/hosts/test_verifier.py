@@ -29,7 +29,7 @@ def build(mode="raw_logprobs", asynchronous=True):
         return logits if k is None and p is None else torch_npu.npu_top_k_top_p(logits, k=k, p=p)
 
     draw = Draw(np.random.default_rng(0), top_k_top_p)
-    return Verifier(Tracker(VOCAB, K, asynchronous), draw, mode, forced=None)
+    return Verifier(Tracker(VOCAB, K, asynchronous), draw, mode, None, rows_at_once)
 
 
 def request_for(name, prompt, bad_words=None, **settings):

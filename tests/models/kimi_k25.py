@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 from ascend_spec.reference.tiny_models import WIDTH, _random
 from tests.models import deepseek_v3, kimi_images
 from tests.models.experts import change_config, change_weights
-from tests.models.kimi_images import MERGE, PATCH, CroppingProcessor
+from tests.models.kimi_images import LONGEST, MERGE, PATCH, CroppingProcessor
 from tests.models.qwen3_vl import IMAGE, VIDEO, chat_template
 
 SPECIAL = ("<|media_begin|>", "<|media_end|>", "<|media_pad|>", "<|media_content|>")
@@ -28,6 +28,13 @@ ENCODER = {
     "num_hidden_layers": 1,
     "hidden_size": INNER,
     "intermediate_size": INNER,
+}
+# vLLM 0.35 has a processor of its own, which reads these.
+MEDIA = {
+    **{"patch_size": PATCH, "merge_kernel_size": MERGE, "temporal_merge_kernel_size": 1},
+    **{"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "fixed_output_tokens": None},
+    **dict.fromkeys(("in_patch_limit", "in_patch_limit_each_frame"), (LONGEST // PATCH) ** 2),
+    **{"in_patch_limit_video": None, "patch_limit_on_one_side": LONGEST // PATCH},
 }
 
 
@@ -56,6 +63,7 @@ def _save_processor(folder):
     tokenizer.save_pretrained(folder)
     shutil.copy(kimi_images.__file__, folder)
     own = {"auto_map": {"AutoImageProcessor": "kimi_images.CroppingProcessor"}}
+    own["media_proc_cfg"] = MEDIA
     (folder / "preprocessor_config.json").write_text(json.dumps(own))
 
 

@@ -6,7 +6,7 @@ import wrapt
 
 from ascend_spec.emulator import launcher
 from ascend_spec.emulator.host_shims import settings
-from ascend_spec.emulator.ops import custom, fusion_patterns
+from ascend_spec.emulator.ops import custom, fusion_patterns, printing
 from ascend_spec.emulator.placeholders import add_module
 
 
@@ -20,5 +20,6 @@ def register() -> None:
         return
     custom.register()
     fusion_patterns.register()
+    printing.register()
     settings.restrict()
     wrapt.register_post_import_hook(_stand_in_for_the_extension, "vllm_ascend")

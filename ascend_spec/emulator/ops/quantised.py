@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ascend_spec.emulator import launcher
 from ascend_spec.emulator.ops.integers import (
     as_float,
     integer_matmul,
@@ -299,7 +300,9 @@ define_call(
     "_C_ascend::npu_dequant_swiglu_quant(Tensor x, *, Tensor weight_scale,"
     " Tensor activation_scale, Tensor? bias=None, Tensor? quant_scale=None,"
     " Tensor? quant_offset=None, Tensor? group_index=None, bool activate_left=True,"
-    " int quant_mode=0, int swiglu_mode=0, float clamp_limit=0.0) -> (Tensor y, Tensor scale)",
+    " int quant_mode=0, int swiglu_mode=0, float clamp_limit=0.0"
+    + ", float glu_alpha=1.0, float glu_bias=0.0" * launcher.has_runner_v2()
+    + ") -> (Tensor y, Tensor scale)",
     _DequantSwigluQuant,
 )
 define_call(

@@ -1,8 +1,8 @@
 """Picks the adapter for the installed vLLM and vllm-ascend.
 
 An adapter is a package with the modules `install` (its hooks), `support` (what it refuses),
-`fixes` (its host's faults), `watch` (what the tools may see of it) and `assumes` (what `doctor`
-tests for it).
+`watch` (what the tools may see of it) and `assumes` (what `doctor` tests for it). Its folder
+`fixes` corrects its host's own faults.
 """
 
 import importlib
@@ -27,11 +27,6 @@ def release() -> str:
     """Which both packages share."""
     of_vllm = _release("vllm", list(_ADAPTERS))
     return _release("vllm-ascend", [of_vllm])
-
-
-def only_on(wanted: str, functions: dict[str, str]) -> dict[str, str]:
-    """The part of a shared fix's `WRITTEN_FOR` that the other releases lack."""
-    return functions if release() == wanted else {}
 
 
 def load(module: str) -> ModuleType:

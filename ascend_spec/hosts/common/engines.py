@@ -19,10 +19,13 @@ from ascend_spec.hosts.common.wrapping import around
 
 def rehearse_launch(
     arguments: EngineArgs, headless: bool, note: Callable[[VllmConfig], None]
-) -> None:
-    """Raises what a server would raise before it loads weights. `note` gets its config, if any."""
+) -> list[str]:
+    """Raises what a server would raise before it loads weights, and returns what it would warn of.
 
+    `note` gets its config, if any.
+    """
     install = adapter.load("install")
+    from ascend_spec.hosts.common import fixes  # it needs a host that we know
 
     def create() -> VllmConfig:
         stock = EngineArgs.create_engine_config.__wrapped__
@@ -33,8 +36,9 @@ def rehearse_launch(
     # For each new architecture vLLM would start another Python, to keep this one off the card.
     with patch.object(registry, "_run_in_subprocess", lambda inspect: inspect()):
         config = install.launch(arguments, create)
-    install.check_host(config)
+    left_out = fixes.check_host(config, install.RELIES_ON)
     _check_target_gives_states(config)
+    return left_out
 
 
 def _check_target_gives_states(config: VllmConfig) -> None:

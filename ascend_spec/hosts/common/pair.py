@@ -1,15 +1,20 @@
 """Gives a launch's target and draft to the families' rules."""
 
 import os
+from collections.abc import Collection
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
-from vllm.config import VllmConfig
+from vllm.config import LoadConfig, VllmConfig
 from vllm.logger import logger
+from vllm.transformers_utils.config import get_config
 from vllm.transformers_utils.repo_utils import get_hf_file_to_dict
 
 from ascend_spec import families
 from ascend_spec.checkpoint.files import Stored
 from ascend_spec.checkpoint.formats import DraftConfig
+from ascend_spec.checkpoint.names import listed_names, stored_names
 from ascend_spec.checkpoint.rules import Pair, read_weights
 from ascend_spec.checkpoint.target import Target, has_sparse_attention
 from ascend_spec.config import UnsupportedSetup
@@ -37,8 +42,31 @@ def check_in_worker(config: VllmConfig) -> None:
 def pair_of(config: VllmConfig, with_weights: bool) -> Pair:
     speculative, stored = config.speculative_config, _stored_config(config)
     family = families.find(speculative.method, stored)
-    tensors = _weights(config) if with_weights and family and family.reads_weights else {}
-    return Pair(_target(config), stored, tensors)
+    pair = Pair(_target(config), stored, {})
+    loading = speculative.draft_load_config or config.load_config
+    if not family or loading.load_format not in _PLAIN_FILES:
+        return pair
+    if family.is_part_of_target:
+        return replace(pair, names=_names(config))
+    return replace(pair, tensors=_weights(config, loading)) if with_weights else pair
+
+
+def complete_draft_config(config: VllmConfig) -> None:
+    """In a worker, before vLLM builds the models, and once the target's config is final.
+
+    A draft turns its keys as it was trained to: an MTP layer as the target does, and any other as
+    its own files say. `--hf-overrides` reaches no draft on 0.23, and both kinds on 0.35.
+    """
+    family, stored = family_of(config)
+    target, draft = config.model_config, config.speculative_config.draft_model_config
+    own = draft.hf_text_config if family.is_part_of_target else draft.hf_config
+    if family.is_part_of_target:
+        own.rope_parameters = deepcopy(target.hf_text_config.rope_parameters)
+        own.max_position_embeddings = target.hf_text_config.max_position_embeddings
+    elif target.hf_overrides:
+        source = (draft.trust_remote_code, draft.revision, draft.code_revision, draft.config_format)
+        own.rope_parameters = get_config(draft.model, *source).rope_parameters
+    family.complete_config(own, stored, target.max_model_len)
 
 
 def _check(config: VllmConfig, with_weights: bool) -> None:
@@ -77,14 +105,15 @@ def _target(config: VllmConfig) -> Target:
     )
 
 
-def _weights(config: VllmConfig) -> dict[str, Stored]:
-    speculative = config.speculative_config
-    loading, draft = (
-        speculative.draft_load_config or config.load_config,
-        speculative.draft_model_config,
-    )
-    if loading.load_format not in _PLAIN_FILES:
-        return {}
+def _names(config: VllmConfig) -> Collection[str]:
+    draft = config.speculative_config.draft_model_config
+    if _is_local(config):
+        return stored_names(Path(draft.model))
+    return listed_names(lambda name: get_hf_file_to_dict(name, draft.model, draft.revision))
+
+
+def _weights(config: VllmConfig, loading: LoadConfig) -> dict[str, Stored]:
+    draft = config.speculative_config.draft_model_config
     if _is_local(config):
         return read_weights(Path(draft.model))
     from vllm.model_executor.model_loader.default_loader import DefaultModelLoader

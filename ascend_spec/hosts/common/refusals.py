@@ -1,33 +1,16 @@
 """How an adapter refuses a launch. Each refusal names the cause and the way out."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
 
 from vllm.config import VllmConfig
 
 from ascend_spec import families
 from ascend_spec.config import MAX_POSITIONS, UnsupportedSetup
-from ascend_spec.hosts.common import adapter
-from ascend_spec.hosts.common.wrapping import changed_functions
 
 OTHER_METHODS_KEYS = ("prompt_lookup_", "suffix_decoding_")
 
 Rule = tuple[object, str]  # (is violated, what to tell the user)
-
-
-def check_functions(written_for: Mapping[str, Mapping[str, str]]) -> None:
-    """`written_for` is keyed by the part of the plugin that relies on those host functions."""
-    changed = [
-        f"  - {function}, which {part} relies on\n"
-        for part, functions in written_for.items()
-        for function in changed_functions(functions)
-    ]
-    if changed:
-        raise UnsupportedSetup(
-            "These functions of the host differ from those that ascend-spec was written for:\n"
-            + "".join(changed)
-            + f"Install vllm and vllm-ascend {adapter.release()} unpatched, or switch the plugin "
-            'off. To go on at the risk of wrong output, set the option "check_host": false.'
-        )
 
 
 def check_speculative_keys(given: Iterable[str]) -> None:
@@ -52,6 +35,19 @@ def speculation_rules(config: VllmConfig, only_values: Mapping[str, object]) -> 
         yield value != supported, f"{name}={value!r} in the speculative config: leave it out"
 
 
+def _shared_rules(config: VllmConfig) -> Iterator[Rule]:
+    model = config.model_config
+    rotary = getattr(model.hf_text_config, "rope_parameters", None) or {}
+    yield (
+        model.use_mla and rotary.get("truncate") is False,
+        'YaRN with "truncate": false for an MLA target, which the host would ignore: leave it out',
+    )
+    yield (
+        model.get_sliding_window() == 1,
+        "a sliding window of one token, which the host cannot tell from none",
+    )
+
+
 def check_rules(config: VllmConfig, rules: Callable[[VllmConfig], Iterable[Rule]]) -> None:
     """`rules` may rely on a speculative config with one of our methods."""
     speculative = config.speculative_config
@@ -61,7 +57,9 @@ def check_rules(config: VllmConfig, rules: Callable[[VllmConfig], Iterable[Rule]
             f"ascend-spec needs a --speculative-config whose method is one of "
             f"{families.methods()}; found {found}."
         )
-    if causes := [cause for violated, cause in rules(config) if violated]:
+    if causes := [
+        cause for violated, cause in chain(_shared_rules(config), rules(config)) if violated
+    ]:
         raise UnsupportedSetup(
             "ascend-spec does not support:\n"
             + "".join(f"  - {cause}\n" for cause in causes)

@@ -14,16 +14,19 @@ import wrapt
 
 from ascend_spec.config import Options, UnsupportedSetup
 from ascend_spec.hosts.common import adapter
+from ascend_spec.hosts.common.sources import INSTALLED
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
     from vllm import EngineArgs
     from vllm.config import VllmConfig
 
+_hooked: set[str] = set()
+
 
 def install() -> None:
     hook("vllm.engine.arg_utils", "EngineArgs.create_engine_config", _check_launch)
-    hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _check_version)
+    hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _check_worker)
     with suppress(UnsupportedSetup):  # those two hooks say so, if the plugin is on
         adapter.load("install").install()
         hook("vllm.entrypoints.serve.instrumentator.metrics", "attach_router", _add_metrics)
@@ -41,7 +44,8 @@ def is_on(settings: object) -> bool:
 
 
 def hook(module: str, name: str, wrapper: Callable[..., object]) -> None:
-    """Wraps `name` once its module is imported, if this host has it."""
+    """Wraps `name` once its module is imported. If it has gone, `check_hooks` stops the launch."""
+    _hooked.add(f"{module}:{name}")
 
     def wrap(loaded: ModuleType) -> None:
         with suppress(AttributeError):
@@ -50,12 +54,24 @@ def hook(module: str, name: str, wrapper: Callable[..., object]) -> None:
     wrapt.register_post_import_hook(wrap, module)
 
 
+def check_hooks() -> None:
+    """By the host's files, since a module that has gone is never imported."""
+    release = adapter.release()
+    if gone := [f"  - {name}\n" for name in sorted(_hooked) if not INSTALLED.has(name)]:
+        raise UnsupportedSetup(
+            "These functions of the host, through which ascend-spec acts, have gone:\n"
+            + "".join(gone)
+            + f"Install vllm and vllm-ascend {release} unpatched, or switch the plugin off."
+        )
+
+
 def _check_launch(
     create: Callable[..., "VllmConfig"], engine_args: "EngineArgs", args: tuple, kwargs: dict
 ) -> "VllmConfig":
     """In the front end, so that a refusal is the last thing that the user reads."""
     if not is_on(engine_args):
         return create(*args, **kwargs)
+    check_hooks()
     return adapter.load("install").launch(engine_args, functools.partial(create, *args, **kwargs))
 
 
@@ -69,8 +85,8 @@ def _add_metrics(
         extend_metrics(args[0])
 
 
-def _check_version(init: Callable[..., None], worker: object, args: tuple, kwargs: dict) -> None:
+def _check_worker(init: Callable[..., None], worker: object, args: tuple, kwargs: dict) -> None:
     """A program can build its VllmConfig without EngineArgs."""
     init(*args, **kwargs)
     if is_on(getattr(worker, "vllm_config", None)):
-        adapter.installed()
+        check_hooks()

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import wrapt
 
-from ascend_spec.config import Options
 from ascend_spec.hosts.common import fixes
 from ascend_spec.hosts.common.switch import hook, is_on
 from ascend_spec.hosts.v1.host_types import Runner, Worker
@@ -15,10 +14,11 @@ if TYPE_CHECKING:
     from vllm import EngineArgs
     from vllm.config import VllmConfig
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._get_drafter": "3ba17e6c",
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner.propose_draft_token_ids": "2ef3e6d4",
-}
+RELIES_ON = (
+    "vllm.model_executor.model_loader.base_loader:BaseModelLoader.load_model",
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._get_drafter",
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner.propose_draft_token_ids",
+)
 
 
 def admit_our_key() -> None:
@@ -47,26 +47,24 @@ def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "Vl
     return config
 
 
-def check_host(config: "VllmConfig") -> None:
-    """It imports the host's worker, so a front end must not call it."""
-    from ascend_spec.hosts.common import refusals
-
-    if Options.parse(config.additional_config).check_host:
-        refusals.check_functions({"the drafter": WRITTEN_FOR, **fixes.written_for()})
-
-
 def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwargs: dict) -> None:
     """NPUWorker gets here after applying its own patches, and before it builds the runner."""
     init(*args, **kwargs)
     if not is_on(config := worker.vllm_config):
         return
+    from vllm.logger import logger
+
     from ascend_spec.hosts.common import pair
     from ascend_spec.hosts.v1 import support
+    from ascend_spec.hosts.v1.support import quantised
 
     support.check_setup(config)  # again: a program can build its VllmConfig without EngineArgs
-    check_host(config)
+    for left_out in fixes.check_host(config, RELIES_ON):
+        logger.warning(left_out)
     pair.check_in_worker(config)
+    quantised.check_in_worker(config)
     fixes.apply_to_worker(worker)
+    pair.complete_draft_config(config)
     _replace_drafter()
     worker.ascend_spec_stats = lambda: worker.model_runner.drafter.core.stats.report()
 

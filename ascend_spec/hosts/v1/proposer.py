@@ -21,8 +21,9 @@ from ascend_spec.core.buffers import DraftBuffers
 from ascend_spec.core.drafter import Drafter
 from ascend_spec.core.seams import Host
 from ascend_spec.core.step import Shape, Sizes
-from ascend_spec.hosts.common import pair
-from ascend_spec.hosts.v1 import batch, fixes, rotary, whole_draft
+from ascend_spec.hosts.common import fixes, pair
+from ascend_spec.hosts.common.loading import DraftLoading
+from ascend_spec.hosts.v1 import batch, rotary, whole_draft
 from ascend_spec.hosts.v1.attention.layers import DraftLayers, StepAttention
 from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep
 from ascend_spec.hosts.v1.ranks import Ranks
@@ -46,14 +47,17 @@ class AscendSpecProposer(AscendEagleProposer):
         # Under sync scheduling, the host has the counts anyway.
         self._uses_bounds = self.use_async_scheduling and not self.options.wait_for_lengths
         runner.propose_draft_token_ids = self.propose_for_runner
+        runner.get_draft_model = lambda: self.model  # as runner V2 has it, for the shared fixes
         logger.info("Drafting with ascend-spec, %d positions.", self.num_speculative_tokens)
 
     # Set-up, in the order of the runner's calls.
 
     def load_model(self, model: torch.nn.Module) -> None:
-        family, stored = pair.family_of(self.vllm_config)
-        family.complete_config(self.draft_model_config.hf_config, stored, self.max_model_len)
-        super().load_model(model)
+        family, _ = pair.family_of(self.vllm_config)
+        loading = DraftLoading(self.vllm_config)
+        with loading.watching():
+            super().load_model(model)
+        loading.finish(self.model, model)
         if get_tp_group() is not self._targets_group:
             whole_draft.unshare(self.model, self._targets_group)
         self._ranks = Ranks(self.runner)

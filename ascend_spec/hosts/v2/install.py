@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import wrapt
 
-from ascend_spec.config import SECTION, Options
+from ascend_spec.config import SECTION
 from ascend_spec.hosts.common import fixes
 from ascend_spec.hosts.common.switch import hook, is_on
 from ascend_spec.hosts.common.wrapping import around
@@ -17,27 +17,29 @@ if TYPE_CHECKING:
     from vllm import EngineArgs
     from vllm.config import VllmConfig
 
-WRITTEN_FOR = {
-    "vllm.v1.worker.gpu.spec_decode.target_dependent_ar.speculator:TargetDependentARSpeculator.propose": "b6471c29",
-    "vllm.v1.worker.gpu.spec_decode.target_dependent_ar.speculator:TargetDependentARSpeculator._prefill": "c00fc8c4",
-    "vllm.v1.worker.gpu.spec_decode.autoregressive.speculator:AutoRegressiveSpeculator._run_multi_step_decode": "e3b18b35",
-    "vllm.v1.worker.gpu.spec_decode.autoregressive.speculator:AutoRegressiveSpeculator._multi_step_decode": "e7d2883f",
-    "vllm.v1.worker.gpu.spec_decode.speculator:DraftModelSpeculator._copy_request_inputs": "ec4a7876",
-    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.speculator:AscendTargetDependentARSpeculator.capture": "04a8b813",
-    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.speculator:AscendTargetDependentARSpeculator._multi_step_decode": "505bf01a",
-    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.speculator:AscendTargetDependentARSpeculator.build_fia_params": "8f5a6ee1",
-    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.aclgraph:AutoRegressiveAclGraphManager.capture": "0f914252",
-    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.aclgraph:AutoRegressiveAclGraphManager.run_fullgraph": "bc5fb4be",
-    "vllm_ascend.worker.v2.pcp_manager:AscendPCPManager.partition_batch": "3b052913",
-    "vllm_ascend.worker.v2.pcp_manager:AscendPCPManager._pad_hidden_restore_idx": "b0984e19",
-    "vllm.v1.worker.gpu.pcp_manager:PCPManager.prepare_draft_prefill": "f2824e3d",
-    "vllm.v1.worker.gpu.cudagraph_utils:CudaGraphManager.dispatch": "4cd819ee",
-    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.forward_impl": "ca795784",
-    "vllm_ascend.attention.mla_v1:AscendMLAImpl._forward_decode": "8a134c6e",
-    "vllm_ascend.worker.v2.model_runner:NPUModelRunner._update_seq_lens_cpu": "56b22c59",
-    "vllm_ascend.worker.v2.model_runner:NPUModelRunner.load_model": "e4f408e5",
-    "vllm_ascend.worker.v2.model_runner:NPUModelRunner.initialize_kv_cache": "927b2656",
-}
+RELIES_ON = (
+    "vllm.config.vllm:VllmConfig._limit_max_model_len_to_draft",
+    "vllm.model_executor.model_loader.base_loader:BaseModelLoader.create_model",
+    "vllm.v1.worker.gpu.spec_decode.target_dependent_ar.speculator:TargetDependentARSpeculator.propose",
+    "vllm.v1.worker.gpu.spec_decode.target_dependent_ar.speculator:TargetDependentARSpeculator._prefill",
+    "vllm.v1.worker.gpu.spec_decode.autoregressive.speculator:AutoRegressiveSpeculator._run_multi_step_decode",
+    "vllm.v1.worker.gpu.spec_decode.autoregressive.speculator:AutoRegressiveSpeculator._multi_step_decode",
+    "vllm.v1.worker.gpu.spec_decode.speculator:DraftModelSpeculator._copy_request_inputs",
+    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.speculator:AscendTargetDependentARSpeculator.capture",
+    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.speculator:AscendTargetDependentARSpeculator._multi_step_decode",
+    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.speculator:AscendTargetDependentARSpeculator.build_fia_params",
+    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.aclgraph:AutoRegressiveAclGraphManager.capture",
+    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.aclgraph:AutoRegressiveAclGraphManager.run_fullgraph",
+    "vllm_ascend.worker.v2.pcp_manager:AscendPCPManager.partition_batch",
+    "vllm_ascend.worker.v2.pcp_manager:AscendPCPManager._pad_hidden_restore_idx",
+    "vllm.v1.worker.gpu.pcp_manager:PCPManager.prepare_draft_prefill",
+    "vllm.v1.worker.gpu.cudagraph_utils:CudaGraphManager.dispatch",
+    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.forward_impl",
+    "vllm_ascend.attention.mla_v1:AscendMLAImpl._forward_decode",
+    "vllm_ascend.worker.v2.model_runner:NPUModelRunner._update_seq_lens_cpu",
+    "vllm_ascend.worker.v2.model_runner:NPUModelRunner.load_model",
+    "vllm_ascend.worker.v2.model_runner:NPUModelRunner.initialize_kv_cache",
+)
 
 
 def admit_our_key() -> None:
@@ -46,6 +48,7 @@ def admit_our_key() -> None:
 
 def install() -> None:
     hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
+    hook("vllm.config.vllm", "VllmConfig._limit_max_model_len_to_draft", _keep_context)
     fixes.install("vllm.entrypoints.launchers.api_server.entry")
 
 
@@ -62,17 +65,15 @@ def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "Vl
     return config
 
 
-def check_host(config: "VllmConfig") -> None:
-    """It imports the host's worker, so a front end must not call it."""
-    from ascend_spec.hosts.common import refusals
-
-    if Options.parse(config.additional_config).check_host:
-        refusals.check_functions({"the drafter": WRITTEN_FOR, **fixes.written_for()})
-
-
 def _hide_our_key(settings: Any) -> None:
     """The host rejects any key of `additional_config` that is neither its own nor in this set."""
     settings.ADDITIONAL_CONFIG_STRIP_KEYS = {*settings.ADDITIONAL_CONFIG_STRIP_KEYS, SECTION}
+
+
+def _keep_context(shorten: Callable[[], None], config: "VllmConfig", *unused: object) -> None:
+    """vLLM cuts it to the draft's rotary table. We enlarge that table, or refuse the launch."""
+    if not is_on(config):
+        shorten()
 
 
 def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwargs: dict) -> None:
@@ -80,14 +81,17 @@ def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwar
     init(*args, **kwargs)
     if not is_on(config := worker.vllm_config):
         return
+    from vllm.logger import logger
+
     from ascend_spec.hosts.common import pair
     from ascend_spec.hosts.v2 import support
 
     support.check_setup(config)  # again: a program can build its VllmConfig without EngineArgs
-    check_host(config)
+    for left_out in fixes.check_host(config, RELIES_ON):
+        logger.warning(left_out)
     pair.check_in_worker(config)
-    _complete_draft_config(config)
     fixes.apply_to_worker(worker)
+    _complete_draft_config(config)
     _replace_speculator()
     worker.ascend_spec_stats = lambda: worker.model_runner.speculator.stats.report()
 
@@ -100,7 +104,7 @@ def _complete_draft_config(config: "VllmConfig") -> None:
     if family.method == "eagle3" and stored.given_layer_ids:
         # Inside `eagle_config`, this host would size the draft by them, and take its default layers.
         draft.eagle_aux_hidden_state_layer_ids = stored.given_layer_ids
-    family.complete_config(draft, stored, config.model_config.max_model_len)
+    pair.complete_draft_config(config)
 
 
 @functools.cache

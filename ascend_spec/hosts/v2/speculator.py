@@ -29,6 +29,7 @@ from ascend_spec.config import Options, UnsupportedSetup
 from ascend_spec.core.kv_layout import KVLayout
 from ascend_spec.core.stats import DraftStats
 from ascend_spec.core.step import Sizes, StepPlan
+from ascend_spec.hosts.common.loading import DraftLoading
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v2 import attention, batch, split_graph
 from ascend_spec.hosts.v2.host_types import Batch, Runner
@@ -66,6 +67,13 @@ class Speculator(AscendTargetDependentARSpeculator):
         logger.info("Drafting with ascend-spec, %d positions.", self.num_speculative_steps)
 
     # Set-up, in the order of the runner's calls.
+
+    def load_draft_model(self, target_model: nn.Module, *layer_names: set[str]) -> nn.Module:
+        loading = DraftLoading(self.vllm_config)
+        with loading.watching():
+            draft = super().load_draft_model(target_model, *layer_names)
+        loading.finish(draft, target_model)
+        return draft
 
     def load_model(self, target_model: nn.Module) -> None:
         super().load_model(target_model)

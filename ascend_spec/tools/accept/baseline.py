@@ -19,6 +19,7 @@ from pydantic import (
 
 from ascend_spec.observe.runs import CouldNotRun, Prompt
 from ascend_spec.tools.accept.gate import GROUPS
+from ascend_spec.tools.output.files import OutputFile, json_file
 from ascend_spec.tools.stored import read_object, validated
 
 FORMAT = "ascend-spec-baseline"
@@ -148,3 +149,7 @@ def read_baseline(path: Path) -> Baseline:
     if stored.get("format") != FORMAT:
         raise CouldNotRun(f"{path} is not an ascend-spec baseline.")
     return validated(Baseline, stored, path, VERSION)
+
+
+def baseline_file(path: Path) -> OutputFile:
+    return json_file(path, "an ascend-spec baseline", FORMAT)

@@ -1,15 +1,14 @@
 """`ascend-spec accept`: fails if acceptance has fallen below a baseline, at any position."""
 
 from argparse import Namespace
-from contextlib import suppress
 
 import numpy as np
 
 from ascend_spec.observe.runs import CouldNotRun, Prompt
 from ascend_spec.tools import provenance
 from ascend_spec.tools.accept import CONCURRENCY, gate, measure, settings
-from ascend_spec.tools.accept.baseline import VERSION, Baseline, Work, read_baseline
-from ascend_spec.tools.output import Outcome, check_writable, table, write_whole
+from ascend_spec.tools.accept.baseline import VERSION, Baseline, Work, baseline_file, read_baseline
+from ascend_spec.tools.output import Outcome, table
 from ascend_spec.tools.prompts.load import load_prompts
 from ascend_spec.tools.server import Server
 
@@ -45,7 +44,7 @@ def _facts(run: Baseline) -> dict[str, object]:
 
 
 def _update(args: Namespace, now: Baseline) -> Outcome:
-    write_whole(args.baseline, now.model_dump_json(indent=1) + "\n")
+    baseline_file(args.baseline).write(now.model_dump_json(indent=1) + "\n")
     rows = [[at, f"{rate:.1%}"] for at, rate in enumerate(now.rates)]
     steps, warning = sum(group[0] for group in now.groups), _too_few(now, args.loss)
     lines = [
@@ -107,10 +106,9 @@ def _judge(args: Namespace, baseline: Baseline, now: Baseline, wants_graphs: boo
 def _stored(args: Namespace) -> Baseline | None:
     if not args.update:
         return read_baseline(args.baseline)
-    check_writable(args.baseline)
-    with suppress(CouldNotRun):  # it is about to be replaced
-        return read_baseline(args.baseline)
-    return None
+    baseline_file(args.baseline).check()
+    is_new = not (args.baseline.exists() and args.baseline.stat().st_size)
+    return None if is_new else read_baseline(args.baseline)  # which refuses a later version's
 
 
 def _work(

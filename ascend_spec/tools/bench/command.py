@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 from ascend_spec.observe.runs import CouldNotRun
 from ascend_spec.tools import options
 from ascend_spec.tools.bench import BATCHES, OF_ENGINES, on_servers
-from ascend_spec.tools.output import Outcome, check_writable, status, write_whole
+from ascend_spec.tools.output import Outcome, status
+from ascend_spec.tools.output.files import OutputFile, json_file
+from ascend_spec.tools.output.plots import plot_file
 
 if TYPE_CHECKING:
     from ascend_spec.tools.bench import categories, on_engines
@@ -46,22 +48,31 @@ def _sweep(args: Namespace) -> "on_servers.Sweep | on_engines.Sweep | categories
     return on_engines.Sweep(args)
 
 
+def _files(args: Namespace) -> tuple[OutputFile, OutputFile]:
+    """For the plot, and for the figures so far."""
+    (plot := plot_file(args.plot)).check()
+    path = args.plot.with_suffix(".partial.json")
+    if path.resolve() in [earlier.resolve() for earlier in args.earlier]:
+        raise CouldNotRun(f"This run would replace {path}: rename it, or give another --plot.")
+    (so_far := json_file(path, "a report of `ascend-spec bench`", "ascend-spec-bench")).check()
+    return plot, so_far
+
+
 def run(args: Namespace) -> Outcome:
-    check_writable(args.plot)
-    sweep, so_far = _sweep(args), args.plot.with_suffix(".partial.json")
+    (plot, so_far), sweep = _files(args), _sweep(args)
     results, stopped, has_figures = sweep.results, None, False
-    status(f"Plan: {sweep.plan()} Until it ends, the figures so far are in {so_far}.")
+    status(f"Plan: {sweep.plan()} Until it ends, the figures so far are in {so_far.path}.")
     try:
         with closing(sweep.turns()) as turns:
             for _ in turns:
-                write_whole(so_far, Outcome(False, "", results.data()).as_json(args) + "\n")
+                so_far.write(Outcome(False, "", results.data()).as_json(args) + "\n")
                 has_figures = True
     except (CouldNotRun, KeyboardInterrupt) as error:
         if not has_figures:
             raise
-        stopped = f"{str(error) or 'Interrupted.'}\nThe figures so far are kept in {so_far}"
+        stopped = f"{str(error) or 'Interrupted.'}\nThe figures so far are kept in {so_far.path}"
     results.is_whole = stopped is None
-    write_whole(args.plot, results.plot())
+    plot.write(results.plot())
     if results.is_whole:
-        so_far.unlink(missing_ok=True)
+        so_far.path.unlink(missing_ok=True)
     return Outcome(results.is_whole, results.text(args.plot), results.data(), stopped)

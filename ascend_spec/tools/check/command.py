@@ -2,12 +2,13 @@
 
 import os
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from unittest.mock import patch
 
 from ascend_spec import families
 from ascend_spec.checkpoint.files import UnreadableCheckpoint, read_config
 from ascend_spec.checkpoint.formats import DraftConfig
+from ascend_spec.checkpoint.names import LISTS, stored_names
 from ascend_spec.checkpoint.rules import Pair, read_weights
 from ascend_spec.checkpoint.target import Target
 from ascend_spec.observe.hub import locate
@@ -31,12 +32,14 @@ def _judge_pair(args: Namespace) -> Verdict:
         family = families.find(method, config)
         if not family and not args.draft:
             raise CouldNotRun(f"{args.model} has no MTP layer that we run: give --draft.")
-        tensors = (
-            read_weights(locate(draft, weights=True)) if family and family.reads_weights else {}
-        )
+        pair = Pair(target, config, {})
+        if family and family.is_part_of_target:
+            pair = replace(pair, names=stored_names(locate(draft, weights=False, also=LISTS)))
+        elif family:
+            pair = replace(pair, tensors=read_weights(locate(draft, weights=True)))
     except UnreadableCheckpoint as error:
         raise CouldNotRun(error) from None
-    found = families.findings(method, Pair(target, config, tensors))
+    found = families.findings(method, pair)
     return Verdict(found, config.format if method == "eagle3" else method)
 
 

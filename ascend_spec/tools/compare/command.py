@@ -9,8 +9,8 @@ from ascend_spec.observe.ranks import Ranks
 from ascend_spec.observe.runs import CouldNotRun, Launch, Prepared, accepted_by_position
 from ascend_spec.observe.tolerance import Tolerance
 from ascend_spec.tools import engines, provenance
-from ascend_spec.tools.compare.report import render_report
-from ascend_spec.tools.output import Outcome, check_writable, table, write_whole
+from ascend_spec.tools.compare.report import render_report, report_file
+from ascend_spec.tools.output import Outcome, table
 from ascend_spec.tools.prompts.load import load_prompts
 
 TRACER = "ascend_spec.observe.tracer.Tracer"
@@ -59,7 +59,8 @@ def _run_both(args: Namespace, launch: Launch, prepared: Prepared) -> tuple[Side
         raise CouldNotRun("--against reference does not take a draft_window.")
     from ascend_spec.observe.against_reference import Limits, load_reference, reference_side
 
-    reference = load_reference(launch.method, launch.model, launch.draft or launch.model)
+    pair = (launch.model, launch.draft or launch.model)
+    reference = load_reference(launch.method, *pair, prepared.hf_overrides)
     ours, replays = _run_side("ascend-spec", launch, *work)
     return (
         ours,
@@ -100,7 +101,7 @@ def _findings(found: Agreement, other: str, prompts: int, never_replayed: bool) 
 def run(args: Namespace) -> Outcome:
     prompts = load_prompts(args, args.limit or (None if args.prompts else _BUILT_IN_PROMPTS))
     if args.report:
-        check_writable(args.report)
+        report_file(args.report).check()
     launch = replace(engines.launch_from(args, args.k), observer=TRACER)
     prepared = engines.prepare(launch, prompts, args.max_tokens)
     ours, theirs, replays = _run_both(args, launch, prepared)
@@ -114,7 +115,7 @@ def run(args: Namespace) -> Outcome:
     if args.report:
         facts = {"Device": args.device, "Model": args.model, "Draft": args.draft or "its own"}
         page = render_report(title, facts, findings, prompts, [ours, theirs], args.k)
-        write_whole(args.report, page)
+        report_file(args.report).write(page)
 
     headers = ["accepted", *(f"position {at}" for at in range(args.k)), "length"]
     rows = [

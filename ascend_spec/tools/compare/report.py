@@ -7,9 +7,15 @@ from jinja2 import Environment
 
 from ascend_spec.observe.comparison import Side
 from ascend_spec.observe.runs import Prompt, accepted_by_position
+from ascend_spec.tools.output.files import OutputFile
 from ascend_spec.tools.output.plots import bar_chart
 
 _CONTEXT_BINS = 8
+_MARK = b'<meta name="generator" content="ascend-spec compare'
+
+
+def report_file(path: Path) -> OutputFile:
+    return OutputFile(path, "a report of `ascend-spec compare`", lambda stored: _MARK in stored)
 
 
 def _by_position(sides: list[Side], positions: int) -> str:

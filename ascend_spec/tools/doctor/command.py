@@ -18,7 +18,8 @@ from ascend_spec import families, ops
 from ascend_spec.config import MAX_POSITIONS, UnsupportedSetup
 from ascend_spec.hosts.common import adapter
 from ascend_spec.processes import killed_afterwards
-from ascend_spec.tools.output import Outcome, check_writable, status, table, write_whole
+from ascend_spec.tools.output import Outcome, status, table
+from ascend_spec.tools.output.files import json_file
 
 _PACKAGES = ("ascend-spec", "vllm", "vllm-ascend", "torch", "torch-npu", "triton-ascend")
 _TIMEOUT_S = 1200
@@ -102,9 +103,10 @@ def _self_test() -> list[dict[str, Any]]:
 
 def run(args: Namespace) -> Outcome:
     tests_wanted = args.self_test or args.device == "npu"
-    output = args.output or (_DEFAULT_OUTPUT if tests_wanted else None)
+    path = args.output or (_DEFAULT_OUTPUT if tests_wanted else None)
+    output = path and json_file(path, "a report of `ascend-spec doctor`", "ascend-spec-doctor")
     if output:
-        check_writable(output)
+        output.check()
     facts = {"python": f"{platform.python_version()} on {platform.system()} {platform.machine()}"}
     facts |= {package: _version(package) for package in _PACKAGES}
     sound = _probe(facts, "host", _host) & _probe(facts, "cards", _cards)
@@ -119,8 +121,8 @@ def run(args: Namespace) -> Outcome:
         rows = [[t["name"], "holds" if t["holds"] else "FAILED", t["claim"]] for t in tests]
         parts.append(table(["self-test", "result", "assumption"], rows))
     if output:
-        parts.append(f"Attach {output} to a bug report.")
+        parts.append(f"Attach {path} to a bug report.")
     outcome = Outcome(sound and all(test["holds"] for test in tests), "\n\n".join(parts), data)
     if output:
-        write_whole(output, outcome.as_json(args) + "\n")
+        output.write(outcome.as_json(args) + "\n")
     return outcome

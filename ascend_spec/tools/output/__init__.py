@@ -1,17 +1,12 @@
-"""What the tools print and write."""
+"""What the tools print. files.py has what they write."""
 
 import json
-import os
 import sys
-import tempfile
 from argparse import Namespace
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from tabulate import tabulate
-
-from ascend_spec.observe.runs import CouldNotRun
 
 REPORT_VERSION = 1
 
@@ -35,25 +30,3 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def status(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
-
-
-def check_writable(path: Path) -> None:
-    """Before a long run, and not after it."""
-    if path.is_dir():
-        raise CouldNotRun(f"{path} is a folder: name a file.")
-    if (
-        not os.access(path.resolve().parent, os.W_OK | os.X_OK)
-        or not path.resolve().parent.is_dir()
-    ):
-        raise CouldNotRun(f"cannot write {path}: its folder is missing or read-only.")
-
-
-def write_whole(path: Path, text: str) -> None:
-    """A file that is there already stays as it is, unless the new one is complete."""
-    path = path.resolve()
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            Path(scratch, "new").write_text(text, encoding="utf-8")
-            Path(scratch, "new").replace(path)
-    except OSError as error:
-        raise CouldNotRun(f"cannot write {path}: {error.strerror}") from None

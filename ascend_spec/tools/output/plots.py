@@ -1,9 +1,12 @@
 """Bar charts as SVG that needs no script and no other file."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import pygal
 from pygal.style import Style
+
+from ascend_spec.tools.output.files import OutputFile
 
 _STYLE = Style(
     background="white",
@@ -14,6 +17,16 @@ _STYLE = Style(
     label_font_size=12,
     major_label_font_size=12,
 )
+
+
+def plot_file(path: Path) -> OutputFile:
+    """Ours are known by pygal's mark and their colours."""
+    marks = (b'class="pygal-chart"', _STYLE.colors[0].encode())
+
+    def is_ours(stored: bytes) -> bool:
+        return stored.startswith(b"<svg") and all(mark in stored for mark in marks)
+
+    return OutputFile(path, "a plot of `ascend-spec bench`", is_ours)
 
 
 def bar_chart(

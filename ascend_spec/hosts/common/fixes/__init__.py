@@ -1,8 +1,8 @@
 """Corrections to faults of vLLM and vllm-ascend themselves, one a file.
 
 A fix that both hosts need is in a subfolder of this package. The others are in subfolders of their
-adapter's `fixes`. A fix is a module whose name has no leading underscore. It has `WRITTEN_FOR` (see
-hosts/common/wrapping.py), and any of these, which are called in this order:
+adapter's `fixes`. A fix is a module whose name has no leading underscore. It has `RELIES_ON` (see
+hosts/common/pins.py), and any of these, which are called in this order:
 
     choose_defaults(config, given)  once vLLM has filled in a config. `given` is its compilation
                                     config as the user wrote it
@@ -10,10 +10,13 @@ hosts/common/wrapping.py), and any of these, which are called in this order:
                                     engine starts. It may refuse the launch
     apply_to_worker(worker)         after the host's own patches, before the runner is built
     apply_to_models(runner)         once the target and the draft have loaded, before either runs
-    apply_to_runner(runner)         once the KV cache exists, before any graph is captured. If only
-                                    some runners need these two, `is_needed(runner)` says which
+    apply_to_runner(runner)         once the KV cache exists, before any graph is captured
     apply_to_scheduler(scheduler)
     apply_to_client(engine)         in the front end, to the AsyncLLM or LLMEngine
+
+If only some launches need a fix, its `is_needed(config)` says which, and the others neither apply
+nor check it. If a function that it relies on has changed, the launch stops. A fix that guards
+neither the output nor the engine's life sets `WITHOUT_IT` to what users then lose, and is left out.
 
 Each changes one engine's own objects, so an engine with the plugin off is left as it is. Fixes
 apply in the order of their names, and none may depend on that.
@@ -26,14 +29,15 @@ plugin off too, so it imports nothing of the host.
 import copy
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ascend_spec.hosts.common import adapter
+from ascend_spec.config import Options
+from ascend_spec.hosts.common import adapter, pins
+from ascend_spec.hosts.common.sources import INSTALLED
 from ascend_spec.hosts.common.switch import hook, is_on
-from ascend_spec.hosts.common.wrapping import fingerprint
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -66,40 +70,57 @@ def by_name() -> dict[str, ModuleType]:
     return {name: importlib.import_module(module) for name, module in _MODULES.items()}
 
 
-def written_for() -> dict[str, dict[str, str]]:
-    """It imports the host's worker, so a front end must not call it."""
-    return {f"the fix {name}": fix.WRITTEN_FOR for name, fix in by_name().items()}
+def check_host(config: "VllmConfig", of_the_drafter: Iterable[str]) -> list[str]:
+    """Returns a sentence for each fix that is left out.
+
+    It imports the host's worker, so a front end must not call it.
+    """
+    if not Options.parse(config.additional_config).check_host:
+        return []
+    needed = {name: fix for name, fix in by_name().items() if _is_needed(fix, config)}
+    left_out = {name: fix for name, fix in needed.items() if _is_left_out(fix, config)}
+    applied = {f"the fix {name}": needed[name].RELIES_ON for name in needed if name not in left_out}
+    pins.require({"the drafter": of_the_drafter, **applied})
+    return [
+        f"The fix {name} is left out, because the host has changed "
+        f"{', '.join(pins.changed(fix.RELIES_ON))}. {fix.WITHOUT_IT}"
+        for name, fix in left_out.items()
+    ]
 
 
-def _defining(function: str) -> list[ModuleType]:
-    """Imports no other fix."""
-    names = [module for module in _MODULES.values() if fingerprint(f"{module}:{function}")]
-    return [importlib.import_module(module) for module in names]
+def _is_needed(fix: ModuleType, config: "VllmConfig") -> bool:
+    return not hasattr(fix, "is_needed") or fix.is_needed(config)
+
+
+def _is_left_out(fix: ModuleType, config: "VllmConfig") -> bool:
+    checks = Options.parse(config.additional_config).check_host
+    return checks and hasattr(fix, "WITHOUT_IT") and bool(pins.changed(fix.RELIES_ON))
+
+
+def _apply(function: str, config: "VllmConfig", *arguments: object) -> None:
+    """Imports only the fixes that have that function."""
+    for module in _MODULES.values():
+        if INSTALLED.has(f"{module}:{function}"):
+            fix = importlib.import_module(module)
+            if _is_needed(fix, config) and not _is_left_out(fix, config):
+                getattr(fix, function)(*arguments)
 
 
 def apply_to_front_end(config: "VllmConfig") -> None:
     """Each of several API servers makes its own config, and so gets here too."""
-    for fix in _defining("apply_to_front_end"):
-        fix.apply_to_front_end(config)
+    _apply("apply_to_front_end", config, config)
 
 
-def apply_to_worker(worker: object) -> None:
-    for fix in _defining("apply_to_worker"):
-        fix.apply_to_worker(worker)
+def apply_to_worker(worker: Any) -> None:
+    _apply("apply_to_worker", worker.vllm_config, worker)
 
 
-def apply_to_models(runner: object) -> None:
-    for fix in _needed("apply_to_models", runner):
-        fix.apply_to_models(runner)
+def apply_to_models(runner: Any) -> None:
+    _apply("apply_to_models", runner.vllm_config, runner)
 
 
-def apply_to_runner(runner: object) -> None:
-    for fix in _needed("apply_to_runner", runner):
-        fix.apply_to_runner(runner)
-
-
-def _needed(function: str, runner: object) -> list[ModuleType]:
-    return [fix for fix in _defining(function) if getattr(fix, "is_needed", bool)(runner)]
+def apply_to_runner(runner: Any) -> None:
+    _apply("apply_to_runner", runner.vllm_config, runner)
 
 
 def _fill_in_config(
@@ -109,8 +130,7 @@ def _fill_in_config(
         return fill_in(*args, **kwargs)
     given = copy.copy(config.compilation_config)
     fill_in(*args, **kwargs)
-    for fix in _defining("choose_defaults"):
-        fix.choose_defaults(config, given)
+    _apply("choose_defaults", config, config, given)
 
 
 def _build_scheduler(
@@ -119,8 +139,7 @@ def _build_scheduler(
     """In the engine core. vllm-ascend's schedulers all derive from vLLM's."""
     build(*args, **kwargs)
     if is_on(scheduler.vllm_config):
-        for fix in _defining("apply_to_scheduler"):
-            fix.apply_to_scheduler(scheduler)
+        _apply("apply_to_scheduler", scheduler.vllm_config, scheduler)
 
 
 def _build_client(
@@ -128,8 +147,7 @@ def _build_client(
 ) -> None:
     build(*args, **kwargs)
     if is_on(engine.vllm_config):
-        for fix in _defining("apply_to_client"):
-            fix.apply_to_client(engine)
+        _apply("apply_to_client", engine.vllm_config, engine)
 
 
 def _serve(serve_http: Callable, _: None, args: tuple["FastAPI"], kwargs: dict) -> object:
@@ -138,4 +156,6 @@ def _serve(serve_http: Callable, _: None, args: tuple["FastAPI"], kwargs: dict) 
         return stock()
     from ascend_spec.hosts.common.fixes.server import exit_code
 
+    if _is_left_out(exit_code, state.engine_client.vllm_config):
+        return stock()
     return exit_code.serve(stock, state.engine_client)

@@ -2,30 +2,13 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING
 
 import numpy as np
-from vllm.config import get_layers_from_vllm_config
-from vllm.model_executor.layers.attention import Attention, MLAAttention
 from vllm.v1.request import Request
 
+from ascend_spec.hosts.common.layers import latent_backends
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1.host_types import AttentionBackend, AttentionMetadata, Runner
-
-if TYPE_CHECKING:
-    from vllm_ascend.attention.mla_v1 import AscendMLAImpl
-
-
-def attention_backends(runner: Runner) -> list[AttentionBackend]:
-    """The backend object of each layer of grouped-query attention, the draft's included."""
-    layers = get_layers_from_vllm_config(runner.vllm_config, Attention)
-    return [layer.impl for layer in layers.values()]
-
-
-def latent_backends(runner: Runner) -> list["AscendMLAImpl"]:
-    """Those of each MLA layer that is not sparse."""
-    layers = get_layers_from_vllm_config(runner.vllm_config, MLAAttention)
-    return [layer.impl for layer in layers.values() if not layer.use_sparse]
+from ascend_spec.hosts.v1.host_types import AttentionMetadata, Runner
 
 
 def mark_decodes_as_verifying(runner: Runner) -> None:
@@ -36,7 +19,7 @@ def mark_decodes_as_verifying(runner: Runner) -> None:
         batch.attn_state = type(batch.attn_state).SpecDecoding
         return stock(*arguments)
 
-    for backend in latent_backends(runner):
+    for backend in latent_backends(runner.vllm_config):
         around(backend, "mla_preprocess_decode", mark)
 
 

@@ -1,10 +1,13 @@
-"""The type of the KV cache."""
+"""The type of the KV cache, and the size of its blocks."""
 
 from collections.abc import Iterator
 
 from vllm.config import VllmConfig
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.v1.support import Rule
+
+BACKEND_BLOCK = 128
 
 
 def rules(config: VllmConfig) -> Iterator[Rule]:
@@ -18,4 +21,22 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         getattr(config.quant_config, "enable_c8_quant", False),
         "a checkpoint whose kv_cache_type is C8: the host's attention over that 8-bit cache takes "
         "one row for each decoding request, so it cannot verify drafts",
+    )
+    yield from _block_rules(config)
+
+
+def _block_rules(config: VllmConfig) -> Iterator[Rule]:
+    size, run = config.cache_config.block_size, config.parallel_config.cp_kv_cache_interleave_size
+    yield (
+        size % BACKEND_BLOCK,
+        f"--block-size {size}: attention on the NPU needs a multiple of {BACKEND_BLOCK}",
+    )
+    yield (
+        size > BACKEND_BLOCK and traits.has_latents(config),
+        f"--block-size {size}: attention for an MLA target needs {BACKEND_BLOCK}",
+    )
+    yield (
+        traits.splits_context(config) and BACKEND_BLOCK % run,
+        f"--cp-kv-cache-interleave-size {run}: it must divide {BACKEND_BLOCK}, which is the size "
+        "of the blocks that attention reads, whatever --block-size is",
     )

@@ -7,6 +7,8 @@ from vllm.config import VllmConfig
 
 from ascend_spec.checkpoint.files import read_tensors
 from ascend_spec.checkpoint.quantised import rotation_file
+from ascend_spec.config import UnsupportedSetup
+from ascend_spec.hosts.common import pair
 from ascend_spec.hosts.v1.support import Rule
 
 _STATES_THAT_THE_HOST_TURNS_BACK = 3
@@ -39,3 +41,16 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         "a QuaRot target, unless the draft feeds three of its states straight into fc: the host "
         "undoes the rotation in fc's weights. Use another draft, or a target that is not rotated",
     )
+
+
+def check_in_worker(config: VllmConfig) -> None:
+    """The rules above cannot see a pickle, or a draft on a hub."""
+    rotation = rotation_file(getattr(config.quant_config, "quant_description", {}))
+    if not rotation or config.speculative_config.method != "eagle3":
+        return
+    tensors = pair.pair_of(config, with_weights=True).tensors
+    if tensors and "lm_head.weight" not in tensors:
+        raise UnsupportedSetup(
+            "The draft has no head of its own, and a QuaRot target's head is rotated. Copy "
+            "lm_head.weight into the draft from the unquantised target."
+        )

@@ -12,7 +12,6 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         config.model_config.get_sliding_window(),
         config.speculative_config.draft_model_config,
     )
-    yield window == 1, "a sliding window of one token, which the host cannot tell from none"
     yield (
         window
         and draft

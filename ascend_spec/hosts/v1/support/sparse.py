@@ -36,7 +36,8 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         "enable_sparse_li_c8 in another type than bfloat16: pass --dtype bfloat16",
     )
     if config.speculative_config.method == "mtp":
-        yield from _rules_of_the_mtp_layer(model, Options.parse(settings))
+        draft = config.speculative_config.draft_model_config.hf_config
+        yield from _rules_of_the_mtp_layer(draft, Options.parse(settings))
 
 
 def _rules_of_split_prompts(config: VllmConfig) -> Iterator[Rule]:
@@ -55,11 +56,12 @@ def _rules_of_split_prompts(config: VllmConfig) -> Iterator[Rule]:
 
 
 def _rules_of_the_mtp_layer(model: "PretrainedConfig", options: Options) -> Iterator[Rule]:
+    """vLLM builds it from the draft's config, which `--hf-overrides` does not reach."""
     yield options.draft_window, "draft_window for a draft that picks its own keys: leave it out"
     yield (
         _reuses_keys(model, layer=model.num_hidden_layers),
         "an MTP layer that reuses the keys which the target picked for other rows: set "
-        'index_topk_pattern, with an "F" for that layer',
+        'index_topk_pattern, with an "F" for that layer, in config.json',
     )
 
 

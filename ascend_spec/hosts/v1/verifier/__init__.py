@@ -13,6 +13,7 @@ from vllm.v1.outputs import SamplerOutput
 from vllm.v1.sample.logits_processor import LogitsProcessors
 from vllm.v1.spec_decode.metadata import SpecDecodeMetadata
 
+from ascend_spec.hosts.common.sampling_memory import rows_at_once
 from ascend_spec.hosts.v1.batch import known_and_drafts
 from ascend_spec.hosts.v1.host_types import Runner
 from ascend_spec.hosts.v1.verifier.draw import Draw
@@ -20,20 +21,20 @@ from ascend_spec.hosts.v1.verifier.forced import ForcedAcceptance
 from ascend_spec.hosts.v1.verifier.requests import Tracker
 from ascend_spec.hosts.v1.verifier.verify import Verifier
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample": "25e3f6bd",
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._bookkeeping_sync": "dc649d54",
-    "vllm.v1.worker.gpu_input_batch:InputBatch.refresh_metadata": "699bfb6f",
-}
+RELIES_ON = (
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._sample",
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._bookkeeping_sync",
+    "vllm.v1.worker.gpu_input_batch:InputBatch.refresh_metadata",
+)
 
 
 def apply_to_runner(runner: Runner) -> None:
-    runner._sample = partial(_sample, runner, _build(runner))
+    runner._sample = partial(_sample, runner, build(runner))
     _retire_host_state(runner)
     logger.info("Verifying with ascend-spec, under which min_p and logit_bias do work.")
 
 
-def _build(runner: Runner) -> Verifier:
+def build(runner: Runner) -> Verifier:
     model, speculation = runner.model_config, runner.speculative_config
     # The ranks of one engine draw alike, and data-parallel engines do not.
     random = np.random.default_rng([model.seed % 2**64, runner.parallel_config.data_parallel_index])
@@ -43,6 +44,7 @@ def _build(runner: Runner) -> Verifier:
         Draw(random, runner.sampler.topk_topp_sampler.apply_top_k_top_p),
         model.logprobs_mode,
         ForcedAcceptance(speculation.synthetic_acceptance_rates, random) if is_forced else None,
+        rows_at_once(runner.vllm_config, runner.device),
     )
 
 

@@ -75,3 +75,17 @@ def _top_count(params: SamplingParams, vocab: int) -> int:
     if params.logprob_token_ids:
         return 0
     return vocab if params.logprobs == -1 else min(params.logprobs, vocab)
+
+
+def joined(parts: Sequence[tuple[Tensor, LogprobsTensors | None]]) -> LogprobsTensors | None:
+    """Of a batch that was verified in parts, each with its grid of tokens."""
+    if not (scored := [entries for _, entries in parts if entries]):
+        return None
+    most = max(entries.logprobs.shape[1] for entries in scored)
+
+    def column(index: int, tokens: Tensor, entries: LogprobsTensors | None) -> Tensor:
+        like = scored[0][index]
+        own = entries[index] if entries else like.new_zeros(tokens.numel(), *like.shape[1:])
+        return torch.nn.functional.pad(own, (0, most - own.shape[1])) if own.ndim > 1 else own
+
+    return LogprobsTensors(*(torch.cat([column(i, *part) for part in parts]) for i in range(3)))

@@ -24,10 +24,11 @@ class Offsets:
     def __init__(self) -> None:
         self._table = VocabTable(_offsets)
 
+    def begin_step(self, logits: Tensor, batch: Sequence[Tracked]) -> None:
+        self._table.hold([request for request in batch if request.has_offsets], logits)
+
     def __call__(self, logits: Tensor, requests: Sequence[Tracked], rows: Rows) -> Tensor:
-        holders = [request for request in requests if request.has_offsets]
-        self._table.hold(holders, logits)
-        if not holders:
+        if not any(request.has_offsets for request in requests):
             return logits
         return take(self._table.values, rows.spread(self._table.slots(requests))) + logits
 

@@ -22,11 +22,13 @@ class Penalties:
         self._table = VocabTable(_tallies)
         self._counted: dict[Tracked, int] = {}  # output tokens that the table has
 
-    def __call__(self, logits: Tensor, requests: Sequence[Tracked], rows: Rows) -> Tensor:
-        holders = [request for request in requests if request.has_penalties]
+    def begin_step(self, logits: Tensor, batch: Sequence[Tracked]) -> None:
+        holders = [request for request in batch if request.has_penalties]
         self._table.hold(holders, logits)
         self._count_new_output(holders)
-        if not holders:
+
+    def __call__(self, logits: Tensor, requests: Sequence[Tracked], rows: Rows) -> Tensor:
+        if not any(request.has_penalties for request in requests):
             return logits
         logits, tallies = widened(logits), self._tallies_by_row(requests, rows)
         settings = [

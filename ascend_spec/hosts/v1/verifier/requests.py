@@ -28,6 +28,8 @@ class Tracked:
         words = params.bad_words_token_ids
         self.bad_words = BadWords(words, vocab, max_drafts) if words else None
         self.reads_output = self.has_penalties or self.bad_words is not None
+        is_changed = self.is_random or self.has_offsets or self.reads_output or params.min_tokens
+        self.copies_logits = bool(is_changed) or params.num_logprobs is not None
         self.output: list[int] = []  # without this step's drafts. Kept only if `reads_output`
 
     def describes(self, request: CachedRequestState) -> bool:

@@ -1,5 +1,6 @@
 """Where each request lies in a step's logits, and in the grid of tokens that the step returns."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -14,15 +15,28 @@ from ascend_spec.hosts.v1.upload import upload
 class Rows:
     """A request with d drafts has d + 1 rows. Its row at depth j follows its first j drafts."""
 
-    def __init__(self, known: np.ndarray, draft_counts: np.ndarray, draft_ids: Tensor | None):
+    def __init__(
+        self, known: np.ndarray, draft_counts: np.ndarray, draft_ids: Tensor | None, width: int = 0
+    ) -> None:
         self.known = known  # [reqs] tokens before the drafts, the prompt included
         self.draft_counts = draft_counts  # [reqs]
-        self.width = int(draft_counts.max()) + 1
+        self.width = width or int(draft_counts.max()) + 1
         self.first = np.cumsum(draft_counts + 1) - draft_counts - 1  # [reqs]
         self.request = np.repeat(np.arange(len(known)), draft_counts + 1)  # [rows]
         self.depth = np.arange(len(self.request)) - self.first[self.request]  # [rows]
         self._is_ragged = len(self.request) < len(known) * self.width
         self._draft_ids = draft_ids
+
+    def parts(self, most_rows: int) -> Iterator[tuple[slice, slice, "Rows"]]:
+        """Each one's requests, their place in the logits, and their rows in a grid as wide."""
+        ends, start = self.first + self.draft_counts + 1, 0
+        while start < len(ends):
+            end = int(np.searchsorted(ends, self.first[start] + most_rows, side="right"))
+            own, first, last = slice(start, end), int(self.first[start]), int(ends[end - 1])
+            ids = None if self._draft_ids is None else self._draft_ids[first - start : last - end]
+            part = Rows(self.known[own], self.draft_counts[own], ids, self.width)
+            yield own, slice(first, last), part
+            start = end
 
     def spread(self, by_request: ArrayLike) -> np.ndarray:
         """[..., reqs] to [..., rows]."""

@@ -5,27 +5,32 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from vllm.v1.outputs import SamplerOutput
+from vllm.v1.outputs import LogprobsTensors, SamplerOutput
 from vllm.v1.sample.rejection_sampler import PLACEHOLDER_TOKEN_ID
 from vllm.v1.worker.gpu_input_batch import CachedRequestState
 
 from ascend_spec.hosts.v1.verifier.draw import Draw
 from ascend_spec.hosts.v1.verifier.forced import ForcedAcceptance
-from ascend_spec.hosts.v1.verifier.logprobs import Logprobs
+from ascend_spec.hosts.v1.verifier.logprobs import Logprobs, joined
 from ascend_spec.hosts.v1.verifier.masks import Offsets, mask_bad_words, mask_early_stops
 from ascend_spec.hosts.v1.verifier.penalties import Penalties
-from ascend_spec.hosts.v1.verifier.requests import Tracker
+from ascend_spec.hosts.v1.verifier.requests import Tracked, Tracker
 from ascend_spec.hosts.v1.verifier.rows import Rows
 
 
 class Verifier:
     def __init__(
-        self, tracker: Tracker, draw: Draw, logprobs_mode: str, forced: ForcedAcceptance | None
+        self,
+        tracker: Tracker,
+        draw: Draw,
+        logprobs_mode: str,
+        forced: ForcedAcceptance | None,
+        rows_at_once: int,
     ) -> None:
         self._tracker, self._draw = tracker, draw
         self._logprobs_mode, self._forced = logprobs_mode, forced
-        # As in vLLM's sampler, penalties scale logits that have been biased.
-        self._processors = (Offsets(), mask_early_stops, mask_bad_words, Penalties())
+        self._rows_at_once = rows_at_once
+        self._offsets, self._penalties = Offsets(), Penalties()
 
     def __call__(
         self,
@@ -37,9 +42,26 @@ class Verifier:
     ) -> SamplerOutput:
         rows = Rows(known, draft_counts, draft_ids)
         requests = self._tracker.begin_step(batch, known)
+        self._offsets.begin_step(logits, requests)
+        self._penalties.begin_step(logits, requests)
+        if len(logits) > self._rows_at_once and any(own.copies_logits for own in requests):
+            parts = [
+                self._verify(logits[place], requests[own], part)
+                for own, place, part in rows.parts(self._rows_at_once)
+            ]
+            tokens, scored = torch.cat([tokens for tokens, _ in parts]), joined(parts)
+        else:
+            tokens, scored = self._verify(logits, requests, rows)
+        self._tracker.end_step(requests, tokens)
+        return SamplerOutput(sampled_token_ids=tokens, logprobs_tensors=scored)
+
+    def _verify(
+        self, logits: Tensor, requests: Sequence[Tracked], rows: Rows
+    ) -> tuple[Tensor, LogprobsTensors | None]:
         logprobs = Logprobs(self._logprobs_mode, requests, rows)
         logprobs.see_raw(logits)
-        for process in self._processors:
+        # As in vLLM's sampler, penalties scale logits that have been biased.
+        for process in (self._offsets, mask_early_stops, mask_bad_words, self._penalties):
             logits = process(logits, requests, rows)
         drawn, logits = self._draw(logits, requests, rows)
         logprobs.see_processed(logits)
@@ -51,8 +73,7 @@ class Verifier:
         scored = logprobs.of(tokens)
         if drafts is not None:
             _drop_after_first_miss(tokens, drafts)
-        self._tracker.end_step(requests, tokens)
-        return SamplerOutput(sampled_token_ids=tokens, logprobs_tensors=scored)
+        return tokens, scored
 
 
 def _drop_after_first_miss(tokens: Tensor, drafts: Tensor) -> None:

@@ -5,18 +5,20 @@ Here a request whose drafts would reach past it decodes one token a step. The ot
 
 from collections.abc import Callable
 
+from vllm.config import VllmConfig
 from vllm.v1.core.sched.scheduler import Scheduler
 
 from ascend_spec.hosts.common.wrapping import around
 
-WRITTEN_FOR = {
-    "vllm.v1.core.sched.scheduler:Scheduler.schedule": "ecca7219 34206e02",
-}
+RELIES_ON = ("vllm.v1.core.sched.scheduler:Scheduler.schedule",)
+
+
+def is_needed(config: VllmConfig) -> bool:
+    return config.speculative_config.max_model_len is not None
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:
-    if (limit := scheduler.vllm_config.speculative_config.max_model_len) is None:
-        return
+    limit = scheduler.vllm_config.speculative_config.max_model_len
 
     def within_the_limit(stock: Callable[..., object], *args: object, **kwargs: object) -> object:
         for request in scheduler.running:

@@ -7,14 +7,14 @@ from collections.abc import Awaitable, Callable
 
 from vllm.engine.protocol import EngineClient
 
-from ascend_spec.hosts.common.adapter import only_on
 from ascend_spec.hosts.common.wrapping import around
 
-WRITTEN_FOR = {
-    "vllm.v1.engine.async_llm:AsyncLLM.shutdown": "7effbd66",
-    **only_on("0.23.0", {"vllm.entrypoints.launcher:serve_http": "4e6d5001"}),
-    **only_on("0.35.0", {"vllm.entrypoints.launchers.launcher:serve_http": "572b37fd"}),
-}
+RELIES_ON = (
+    "vllm.v1.engine.async_llm:AsyncLLM.shutdown",
+    "vllm.entrypoints.launcher:serve_http",
+    "vllm.entrypoints.launchers.launcher:serve_http",
+)
+WITHOUT_IT = "The server exits with 0 even if its engine dies."
 
 
 async def serve(

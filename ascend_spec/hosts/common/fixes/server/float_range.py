@@ -11,9 +11,7 @@ from vllm.sampling_params import SamplingParams
 
 from ascend_spec.hosts.common.fixes.server._refusing import Cause, refuse
 
-WRITTEN_FOR = {
-    "vllm.v1.engine.input_processor:InputProcessor._validate_params": "33c1d6f3 3350803d",
-}
+RELIES_ON = ("vllm.v1.engine.input_processor:InputProcessor._validate_params",)
 
 _TINY, _MAX = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 

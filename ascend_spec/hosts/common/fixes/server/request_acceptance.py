@@ -13,12 +13,13 @@ from vllm.v1.request import Request
 
 from ascend_spec.hosts.common.wrapping import around
 
-WRITTEN_FOR = {
-    "vllm.v1.core.sched.scheduler:Scheduler.make_spec_decoding_stats": "e1f97c9d f5e8e7e7",
-    "vllm.v1.core.sched.scheduler:Scheduler._free_request": "d6166d4b acfacd13",
-    "vllm.v1.core.sched.scheduler:Scheduler._update_request_with_output": "00f74189 4978297a",
-    "vllm.v1.core.sched.scheduler:Scheduler.update_from_output": "1b2ecc50 f2576d78",
-}
+RELIES_ON = (
+    "vllm.v1.core.sched.scheduler:Scheduler.make_spec_decoding_stats",
+    "vllm.v1.core.sched.scheduler:Scheduler._free_request",
+    "vllm.v1.core.sched.scheduler:Scheduler._update_request_with_output",
+    "vllm.v1.core.sched.scheduler:Scheduler.update_from_output",
+)
+WITHOUT_IT = "No request gets its ascend_spec_steps, so `accept --url` needs an idle server."
 
 _KEY = "ascend_spec_steps"
 

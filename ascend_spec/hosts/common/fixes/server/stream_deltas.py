@@ -18,13 +18,13 @@ from vllm.v1.engine.parallel_sampling import ParentRequest
 from ascend_spec.hosts.common.fixes.server._one_token_each import split_steps
 from ascend_spec.hosts.common.wrapping import around
 
-WRITTEN_FOR = {
-    "vllm.v1.engine.output_processor:OutputProcessor.process_outputs": "a7617069 066e5fc8",
-    "vllm.v1.engine.output_processor:OutputProcessor.add_request": "c5aeb8bc 77535676",
-    "vllm.v1.engine.output_processor:RequestOutputCollector.put": "65c93849",
-    "vllm.v1.engine.output_processor:RequestOutputCollector.get": "cdbb7bba",
-    "vllm.v1.engine.output_processor:RequestOutputCollector.get_nowait": "97691a84",
-}
+RELIES_ON = (
+    "vllm.v1.engine.output_processor:OutputProcessor.process_outputs",
+    "vllm.v1.engine.output_processor:OutputProcessor.add_request",
+    "vllm.v1.engine.output_processor:RequestOutputCollector.put",
+    "vllm.v1.engine.output_processor:RequestOutputCollector.get",
+    "vllm.v1.engine.output_processor:RequestOutputCollector.get_nowait",
+)
 
 
 def apply_to_client(engine: EngineClient) -> None:

@@ -6,20 +6,22 @@ die. So the front end refuses that parameter by name.
 
 from collections.abc import Callable
 
+from vllm.config import VllmConfig
 from vllm.engine.protocol import EngineClient
 from vllm.exceptions import VLLMValidationError
 
 from ascend_spec.hosts.common.wrapping import around
 
-WRITTEN_FOR = {
-    "vllm.v1.engine.input_processor:InputProcessor._validate_params": "33c1d6f3",
-}
+RELIES_ON = ("vllm.v1.engine.input_processor:InputProcessor._validate_params",)
+
+
+def is_needed(config: VllmConfig) -> bool:
+    split = config.additional_config.get("finegrained_tp_config") or {}
+    return bool(split.get("lmhead_tensor_parallel_size"))
 
 
 def apply_to_client(engine: EngineClient) -> None:
-    split = engine.vllm_config.additional_config.get("finegrained_tp_config") or {}
-    if split.get("lmhead_tensor_parallel_size"):
-        around(engine.input_processor, "_validate_params", _refuse_prompt_logprobs)
+    around(engine.input_processor, "_validate_params", _refuse_prompt_logprobs)
 
 
 def _refuse_prompt_logprobs(stock: Callable[..., None], params: object, tasks: object) -> None:

@@ -9,10 +9,6 @@ from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadataBuilder
 from ascend_spec.hosts.v1.host_types import Runner
 
 
-def has_states(runner: Runner) -> bool:
-    return runner.model_config.is_hybrid
-
-
 def builders(runner: Runner) -> list[GDNAttentionMetadataBuilder]:
     """One for each KV group of recurrent layers."""
     found = [group.get_metadata_builder() for groups in runner.attn_groups for group in groups]

@@ -6,17 +6,22 @@ handed over can be wiped. A transfer fills whole blocks, so those are not cleare
 
 from collections.abc import Callable
 
+from vllm.config import VllmConfig
+
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Scheduler
 
-WRITTEN_FOR = {
-    "vllm.v1.core.single_type_kv_cache_manager:SingleTypeKVCacheManager.allocate_new_computed_blocks": "d7d5afef",
-}
+RELIES_ON = (
+    "vllm.v1.core.single_type_kv_cache_manager:SingleTypeKVCacheManager.allocate_new_computed_blocks",
+)
+
+
+def is_needed(config: VllmConfig) -> bool:
+    return traits.has_states(config) and traits.transfers_kv(config)
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:
-    if not (scheduler.needs_kv_cache_zeroing and scheduler.connector):
-        return
     coordinator = scheduler.kv_cache_manager.coordinator
 
     def without_clearing(stock: Callable[..., None], **computed: object) -> None:

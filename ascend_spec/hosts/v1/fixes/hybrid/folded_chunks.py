@@ -4,14 +4,15 @@ It then starts from its last state slot, where the chunk before wrote the first.
 in case the batch replays the decode graph, which here it never does.
 """
 
-from ascend_spec.hosts.v1.fixes.hybrid._states import builders, has_states
+from ascend_spec.hosts.common import traits
+from ascend_spec.hosts.v1.fixes.hybrid._states import builders
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.ops.gdn_attn_builder:AscendGDNAttentionMetadataBuilder._fold_spec_sized_prefill_chunks_into_spec": "711c50bd",
-}
+RELIES_ON = (
+    "vllm_ascend.ops.gdn_attn_builder:AscendGDNAttentionMetadataBuilder._fold_spec_sized_prefill_chunks_into_spec",
+)
 
-is_needed = has_states
+is_needed = traits.has_states
 
 
 def apply_to_runner(runner: Runner) -> None:

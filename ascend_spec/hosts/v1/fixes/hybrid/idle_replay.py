@@ -6,16 +6,17 @@ Those slots may belong to a paused request, to the prefix cache, or to a transfe
 
 from collections.abc import Callable
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1.fixes.hybrid._states import builders, has_states
+from ascend_spec.hosts.v1.fixes.hybrid._states import builders
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._dummy_run": "ea279b5b",
-    "vllm_ascend.ops.gdn_attn_builder:AscendGDNAttentionMetadataBuilder._reset_spec_decode_graph_inputs": "21c55a45",
-}
+RELIES_ON = (
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._dummy_run",
+    "vllm_ascend.ops.gdn_attn_builder:AscendGDNAttentionMetadataBuilder._reset_spec_decode_graph_inputs",
+)
 
-is_needed = has_states
+is_needed = traits.has_states
 
 
 def apply_to_runner(runner: Runner) -> None:

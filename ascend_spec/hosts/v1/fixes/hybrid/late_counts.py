@@ -6,16 +6,16 @@ prefix caching, that stream also moves states, by a block table that the next st
 
 from collections.abc import Callable
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1.fixes.hybrid._states import has_states
 from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._update_states": "b7c82d27",
-    "vllm.v1.worker.gpu_model_runner:GPUModelRunner._update_states_after_model_execute": "b811cf49",
-}
+RELIES_ON = (
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._update_states",
+    "vllm.v1.worker.gpu_model_runner:GPUModelRunner._update_states_after_model_execute",
+)
 
-is_needed = has_states
+is_needed = traits.has_states
 
 
 def apply_to_runner(runner: Runner) -> None:

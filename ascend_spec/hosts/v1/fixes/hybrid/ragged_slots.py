@@ -11,17 +11,18 @@ from torch import Tensor
 from vllm.v1.attention.backend import CommonAttentionMetadata
 from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadata
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1.fixes.hybrid._states import builders, has_states
+from ascend_spec.hosts.v1.fixes.hybrid._states import builders
 from ascend_spec.hosts.v1.host_types import Runner
 from ascend_spec.hosts.v1.upload import upload
 
-WRITTEN_FOR = {
-    "vllm_ascend.ops.gdn:AscendGatedDeltaNetAttention._forward_core": "392a941b",
-    "vllm_ascend.ops.gdn_attn_builder:AscendGDNAttentionMetadataBuilder.build": "a7627a31",
-}
+RELIES_ON = (
+    "vllm_ascend.ops.gdn:AscendGatedDeltaNetAttention._forward_core",
+    "vllm_ascend.ops.gdn_attn_builder:AscendGDNAttentionMetadataBuilder.build",
+)
 
-is_needed = has_states
+is_needed = traits.has_states
 
 
 def apply_to_runner(runner: Runner) -> None:

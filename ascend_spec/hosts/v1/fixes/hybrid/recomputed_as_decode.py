@@ -6,15 +6,15 @@ a prefill, and that graph then reads the state slots of an earlier batch.
 
 from itertools import compress
 
-from ascend_spec.hosts.v1.fixes.hybrid._states import has_states
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.v1.fixes.seams import keep_out_of_decode_graphs
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._determine_batch_execution_and_padding": "a4c5a4eb",
-}
+RELIES_ON = (
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._determine_batch_execution_and_padding",
+)
 
-is_needed = has_states
+is_needed = traits.has_states
 
 
 def apply_to_runner(runner: Runner) -> None:

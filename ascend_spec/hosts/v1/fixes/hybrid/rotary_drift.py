@@ -6,16 +6,17 @@ It then corrects those lengths in place, perhaps before the upload has run. Here
 
 from collections.abc import Callable
 
+from vllm.config import VllmConfig
+
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._prepare_inputs": "e0ff753a",
-}
+RELIES_ON = ("vllm_ascend.worker.model_runner_v1:NPUModelRunner._prepare_inputs",)
 
 
-def is_needed(runner: Runner) -> bool:
-    return runner.uses_mrope and runner.use_async_scheduling
+def is_needed(config: VllmConfig) -> bool:
+    return config.model_config.uses_mrope and traits.schedules_ahead(config)
 
 
 def apply_to_runner(runner: Runner) -> None:

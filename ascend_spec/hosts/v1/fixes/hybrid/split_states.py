@@ -16,37 +16,38 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from torch import Tensor, nn
-from vllm.config import get_layers_from_vllm_config
+from vllm.config import VllmConfig, get_layers_from_vllm_config
 from vllm.distributed import get_pcp_group, parallel_state
 from vllm.forward_context import get_forward_context
 from vllm.model_executor.layers.mamba.abstract import MambaBase
 from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadata
 
 from ascend_spec.core.step import StepPlan
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.batch import split_plan
-from ascend_spec.hosts.v1.fixes.hybrid._states import builders, has_states
+from ascend_spec.hosts.v1.fixes.hybrid._states import builders
 from ascend_spec.hosts.v1.host_types import Runner
 from ascend_spec.hosts.v1.upload import upload
 
 if TYPE_CHECKING:
     from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.pcp_utils:PCPManager.update_tokens_for_pcp": "5713fd9d",
-    "vllm_ascend.ops.gdn:AscendGatedDeltaNetAttention._forward_core": "392a941b",
-    "vllm_ascend.ops.gdn_attn_builder:AscendGDNAttentionMetadataBuilder.build": "a7627a31",
-    "vllm_ascend.ops.triton.fla.chunk:chunk_gated_delta_rule_fwd": "e33d3219",
-}
+RELIES_ON = (
+    "vllm_ascend.worker.pcp_utils:PCPManager.update_tokens_for_pcp",
+    "vllm_ascend.ops.gdn:AscendGatedDeltaNetAttention._forward_core",
+    "vllm_ascend.ops.gdn_attn_builder:AscendGDNAttentionMetadataBuilder.build",
+    "vllm_ascend.ops.triton.fla.chunk:chunk_gated_delta_rule_fwd",
+)
+
+
+def is_needed(config: VllmConfig) -> bool:
+    return traits.has_states(config) and traits.splits_prompts(config)
 
 
 class _Rows(NamedTuple):
     of_tokens: Tensor  # [tokens]: each one's row among those of all ranks
     own_tokens: Tensor  # [rows of this rank]: each one's token. Padding repeats its request's last
-
-
-def is_needed(runner: Runner) -> bool:
-    return has_states(runner) and runner.pcp_size > 1
 
 
 def apply_to_models(runner: Runner) -> None:

@@ -4,14 +4,12 @@ Halves of a float32 state can read as NaN, and the draft's attention reaches ove
 which it masks. The host clears new blocks for EAGLE3 alone. Here it does so for every draft.
 """
 
-from ascend_spec.hosts.v1.fixes.hybrid._states import has_states
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._init_kv_zero_meta": "5ae7ea29",
-}
+RELIES_ON = ("vllm_ascend.worker.model_runner_v1:NPUModelRunner._init_kv_zero_meta",)
 
-is_needed = has_states
+is_needed = traits.has_states
 
 
 def apply_to_runner(runner: Runner) -> None:

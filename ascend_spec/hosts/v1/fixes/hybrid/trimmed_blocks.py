@@ -6,16 +6,22 @@ has allocated no block for that token, so the one left out is needed, and the pr
 
 from collections.abc import Callable
 
+from vllm.config import VllmConfig
 from vllm.utils.math_utils import cdiv
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Scheduler
 
-WRITTEN_FOR = {
-    "vllm_ascend.distributed.kv_transfer.kv_p2p.mooncake_layerwise_connector:MooncakeLayerwiseConnectorScheduler._trim_hybrid_remote_block_ids": "d830bd6a",
-}
+RELIES_ON = (
+    "vllm_ascend.distributed.kv_transfer.kv_p2p.mooncake_layerwise_connector:MooncakeLayerwiseConnectorScheduler._trim_hybrid_remote_block_ids",
+)
 
 Blocks = tuple[list[int], ...]  # for each KV group
+
+
+def is_needed(config: VllmConfig) -> bool:
+    return traits.has_states(config) and traits.transfers_kv(config)
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

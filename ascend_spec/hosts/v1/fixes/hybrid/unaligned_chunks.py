@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 from vllm.v1.request import Request
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Scheduler
 
-WRITTEN_FOR = {
-    "vllm.v1.core.sched.scheduler:Scheduler._mamba_block_aligned_split": "aba0fdb2",
-}
+RELIES_ON = ("vllm.v1.core.sched.scheduler:Scheduler._mamba_block_aligned_split",)
+
+is_needed = traits.has_states
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

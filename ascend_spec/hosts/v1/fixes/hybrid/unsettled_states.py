@@ -9,19 +9,19 @@ from collections.abc import Callable
 import numpy as np
 from vllm.v1.worker import mamba_utils
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1.fixes.hybrid._states import has_states
 from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._update_states": "b7c82d27",
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._prepare_inputs": "e0ff753a",
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._update_states_after_model_execute": "204ee452",
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._sync_num_accepted_tokens": "4a4cb53a",
-    "vllm.v1.worker.mamba_utils:collect_mamba_copy_meta": "b8153bac",
-}
+RELIES_ON = (
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._update_states",
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._prepare_inputs",
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._update_states_after_model_execute",
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._sync_num_accepted_tokens",
+    "vllm.v1.worker.mamba_utils:collect_mamba_copy_meta",
+)
 
-is_needed = has_states
+is_needed = traits.has_states
 
 
 def apply_to_runner(runner: Runner) -> None:

@@ -6,20 +6,23 @@ token ids. vLLM's own embedding does the same work, and is traced rightly.
 
 from functools import partial
 
+from vllm.config import VllmConfig
 from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmbedding
 from vllm_ascend.utils import enable_sp
 
-from ascend_spec.hosts.v1.fixes.hybrid._states import has_states
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.ops.register_custom_ops:_maybe_pad_and_reduce_fake": "75b9c250",
-    "vllm_ascend.ops.register_custom_ops:_maybe_pad_and_reduce_impl": "5342057c",
-}
+RELIES_ON = (
+    "vllm_ascend.ops.register_custom_ops:_maybe_pad_and_reduce_fake",
+    "vllm_ascend.ops.register_custom_ops:_maybe_pad_and_reduce_impl",
+)
 
 
-def is_needed(runner: Runner) -> bool:
-    return has_states(runner) and runner.is_multimodal_model and enable_sp(runner.vllm_config)
+def is_needed(config: VllmConfig) -> bool:
+    return (
+        traits.has_states(config) and config.model_config.is_multimodal_model and enable_sp(config)
+    )
 
 
 def apply_to_models(runner: Runner) -> None:

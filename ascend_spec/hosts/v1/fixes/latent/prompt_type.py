@@ -9,25 +9,29 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from vllm.config import VllmConfig
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.fixes.latent._own_type import attend
-from ascend_spec.hosts.v1.fixes.seams import latent_backends
+from ascend_spec.hosts.common.layers import latent_backends
 from ascend_spec.hosts.v1.host_types import Runner
 
 if TYPE_CHECKING:
     from vllm_ascend.attention.mla_v1 import AscendMLAImpl
 
-WRITTEN_FOR = {
-    "vllm_ascend.attention.mla_v1:AscendMLAImpl._forward_prefill": "5b38ac2e",
-}
+RELIES_ON = ("vllm_ascend.attention.mla_v1:AscendMLAImpl._forward_prefill",)
 
 
-def is_needed(runner: Runner) -> bool:
-    return runner.dtype != torch.bfloat16 and runner.pcp_size == 1
+def is_needed(config: VllmConfig) -> bool:
+    return (
+        traits.has_latents(config)
+        and config.model_config.dtype != torch.bfloat16
+        and not traits.splits_prompts(config)
+    )
 
 
 def apply_to_runner(runner: Runner) -> None:
-    for backend in latent_backends(runner):
+    for backend in latent_backends(runner.vllm_config):
         backend._forward_prefill = partial(_attend, backend)
 
 

@@ -3,15 +3,12 @@
 It corrects them for the backends that read them, and sparse attention does not. Our drafter does.
 """
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._correct_optimistic_seq_lens_cpu": "4008747c",
-}
+RELIES_ON = ("vllm_ascend.worker.model_runner_v1:NPUModelRunner._correct_optimistic_seq_lens_cpu",)
 
-
-def is_needed(runner: Runner) -> bool:
-    return runner.use_sparse
+is_needed = traits.is_sparse
 
 
 def apply_to_runner(runner: Runner) -> None:

@@ -11,9 +11,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from torch import Tensor
-from vllm.config import get_layers_from_vllm_config
+from vllm.config import VllmConfig, get_layers_from_vllm_config
 from vllm.model_executor.layers.attention import MLAAttention
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.attention import split_sparse
 from ascend_spec.hosts.v1.batch import split_plan
@@ -24,17 +25,17 @@ if TYPE_CHECKING:
     from vllm_ascend.attention.sfa_v1 import AscendSFAMetadata
     from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
 
-WRITTEN_FOR = {
-    "vllm_ascend.attention.context_parallel.sfa_cp:AscendSFACPMetadataBuilder.build": "56aa1a01",
-    "vllm_ascend.attention.context_parallel.sfa_cp:AscendSFACPImpl.exec_kv": "c94137c0",
-    "vllm_ascend.attention.context_parallel.sfa_cp:AscendSFACPImpl._get_full_kv": "b94452fc",
-    "vllm_ascend.attention.context_parallel.sfa_cp:AscendSFACPImpl.indexer_select_post_process": "268a432e",
-    "vllm_ascend.attention.context_parallel.sfa_cp:AscendSFACPImpl._execute_sparse_flash_attention_process": "bda7d73f",
-}
+RELIES_ON = (
+    "vllm_ascend.attention.context_parallel.sfa_cp:AscendSFACPMetadataBuilder.build",
+    "vllm_ascend.attention.context_parallel.sfa_cp:AscendSFACPImpl.exec_kv",
+    "vllm_ascend.attention.context_parallel.sfa_cp:AscendSFACPImpl._get_full_kv",
+    "vllm_ascend.attention.context_parallel.sfa_cp:AscendSFACPImpl.indexer_select_post_process",
+    "vllm_ascend.attention.context_parallel.sfa_cp:AscendSFACPImpl._execute_sparse_flash_attention_process",
+)
 
 
-def is_needed(runner: Runner) -> bool:
-    return runner.use_sparse and runner.pcp_size > 1
+def is_needed(config: VllmConfig) -> bool:
+    return traits.is_sparse(config) and traits.splits_prompts(config)
 
 
 def apply_to_runner(runner: Runner) -> None:

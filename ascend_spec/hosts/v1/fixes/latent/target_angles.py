@@ -4,19 +4,24 @@ So a draft with MLA and angles of its own changes the target's output. Our draft
 table from its layer, and the target gets its own back here.
 """
 
-from ascend_spec.hosts.v1.fixes.seams import latent_backends
+from ascend_spec.hosts.common import traits
+from ascend_spec.hosts.common.layers import latent_backends
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.ops.rotary_embedding:_record_cos_and_sin_cache": "068c2aff",
-    "vllm_ascend.ops.rotary_embedding:_record_cos_and_sin_cache_interleaved": "84a6c19d",
-}
+RELIES_ON = (
+    "vllm_ascend.ops.rotary_embedding:_record_cos_and_sin_cache",
+    "vllm_ascend.ops.rotary_embedding:_record_cos_and_sin_cache_interleaved",
+)
+
+is_needed = traits.has_latents
 
 
 def apply_to_models(runner: Runner) -> None:
     from vllm_ascend.ops import rotary_embedding
 
-    layers = [backend.rotary_emb for backend in latent_backends(runner)]  # the target's come first
+    layers = [
+        backend.rotary_emb for backend in latent_backends(runner.vllm_config)
+    ]  # the target's come first
     if layers and layers[0] is not layers[-1]:
         rotary_embedding._record_cos_and_sin_cache(None, None)
         rotary_embedding._record_cos_and_sin_cache_interleaved(layers[0].cos_sin_cache)

@@ -3,17 +3,24 @@
 So it ignores a cached prefix, and beside a prompt it takes each row of a decode for a request.
 """
 
-from ascend_spec.hosts.v1.fixes.seams import latent_backends, mark_decodes_as_verifying
+from vllm.config import VllmConfig
+
+from ascend_spec.hosts.common import traits
+from ascend_spec.hosts.v1.fixes.seams import mark_decodes_as_verifying
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.attention.mla_v1:AscendMLAMetadataBuilder.build_chunked_metadata": "5254ec61",
-    "vllm_ascend.attention.mla_v1:AscendMLAImpl._forward_decode": "b9b9e028",
-}
+RELIES_ON = (
+    "vllm_ascend.attention.mla_v1:AscendMLAMetadataBuilder.build_chunked_metadata",
+    "vllm_ascend.attention.mla_v1:AscendMLAImpl._forward_decode",
+)
 
 
-def is_needed(runner: Runner) -> bool:
-    return not runner.scheduler_config.enable_chunked_prefill and bool(latent_backends(runner))
+def is_needed(config: VllmConfig) -> bool:
+    return (
+        traits.has_latents(config)
+        and not traits.is_sparse(config)
+        and not config.scheduler_config.enable_chunked_prefill
+    )
 
 
 def apply_to_runner(runner: Runner) -> None:

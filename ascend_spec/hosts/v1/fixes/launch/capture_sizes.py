@@ -8,10 +8,11 @@ from vllm.config import CompilationConfig, VllmConfig
 
 from ascend_spec.hosts.common.fixes.launch._full_batches import further_batch_sizes
 
-WRITTEN_FOR = {
-    "vllm.config.vllm:VllmConfig._set_cudagraph_sizes": "7a139cda",
-    "vllm.config.compilation:CompilationConfig.adjust_cudagraph_sizes_for_spec_decode": "26a3d379",
-}
+RELIES_ON = (
+    "vllm.config.vllm:VllmConfig._set_cudagraph_sizes",
+    "vllm.config.compilation:CompilationConfig.adjust_cudagraph_sizes_for_spec_decode",
+)
+WITHOUT_IT = "Large batches may replay no graph: give cudagraph_capture_sizes."
 
 
 def choose_defaults(config: VllmConfig, given: CompilationConfig) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.v1.host_types import Runner
 
 if TYPE_CHECKING:
@@ -18,16 +19,14 @@ if TYPE_CHECKING:
         Qwen3OmniMoeThinkerForConditionalGeneration as Thinker,
     )
 
-WRITTEN_FOR = {
-    "vllm.model_executor.models.qwen3_omni_moe_thinker:Qwen3OmniMoeThinkerForConditionalGeneration.get_mrope_input_positions": "3b445e8e",
-    "vllm.model_executor.models.qwen3_omni_moe_thinker:Qwen3OmniMoeThinkerForConditionalGeneration.iter_mm_features": "7b452561",
-    "vllm.model_executor.models.qwen3_omni_moe_thinker:Qwen3OmniMoeThinkerMultiModalProcessor._get_prompt_updates": "6f60ac39",
-    "vllm.model_executor.models.qwen3_omni_moe_thinker:Qwen3OmniMoeThinkerMultiModalProcessor.get_updates_use_audio_in_video": "b7124efc",
-}
+RELIES_ON = (
+    "vllm.model_executor.models.qwen3_omni_moe_thinker:Qwen3OmniMoeThinkerForConditionalGeneration.get_mrope_input_positions",
+    "vllm.model_executor.models.qwen3_omni_moe_thinker:Qwen3OmniMoeThinkerForConditionalGeneration.iter_mm_features",
+    "vllm.model_executor.models.qwen3_omni_moe_thinker:Qwen3OmniMoeThinkerMultiModalProcessor._get_prompt_updates",
+    "vllm.model_executor.models.qwen3_omni_moe_thinker:Qwen3OmniMoeThinkerMultiModalProcessor.get_updates_use_audio_in_video",
+)
 
-
-def is_needed(runner: Runner) -> bool:
-    return runner.model_config.hf_config.model_type == "qwen3_omni_moe"
+is_needed = traits.is_omni
 
 
 def apply_to_models(runner: Runner) -> None:

@@ -5,12 +5,13 @@ pass. The model is compiled as it is built, so the classes change, and not one e
 engine that asks for no states computes what it did before.
 """
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.v1.host_types import Worker
 
-WRITTEN_FOR = {
-    "vllm.model_executor.models.qwen3_omni_moe_thinker:Qwen3MoeLLMModel.forward": "dc0fd4d5",
-    "vllm.model_executor.models.qwen3_vl_moe:Qwen3MoeLLMModel.forward": "1d4552d9",
-}
+RELIES_ON = (
+    "vllm.model_executor.models.qwen3_omni_moe_thinker:Qwen3MoeLLMModel.forward",
+    "vllm.model_executor.models.qwen3_vl_moe:Qwen3MoeLLMModel.forward",
+)
 
 _EAGLE3_INTERFACE = (
     "supports_eagle3",
@@ -20,11 +21,11 @@ _EAGLE3_INTERFACE = (
     "get_eagle3_default_aux_hidden_state_layers",
 )
 
+is_needed = traits.is_omni
+
 
 def apply_to_worker(worker: Worker) -> None:
     config = worker.vllm_config.model_config.hf_config
-    if config.model_type != "qwen3_omni_moe":
-        return
     from vllm.model_executor.models import qwen3_omni_moe_thinker as omni
     from vllm.model_executor.models import qwen3_vl_moe
     from vllm.model_executor.models.interfaces import SupportsEagle3

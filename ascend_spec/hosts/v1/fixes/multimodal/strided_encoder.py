@@ -6,14 +6,17 @@ Heads of 65 to 127 values escape, as the host pads them. Qwen3-VL's small encode
 from collections.abc import Callable
 
 from torch import Tensor
+from vllm.config import VllmConfig
 from vllm_ascend.ops.mm_encoder_attention import AscendMMEncoderAttention
 
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.ops.mm_encoder_attention:AscendMMEncoderAttention._run_vit_fia": "f9dbfb1c",
-}
+RELIES_ON = ("vllm_ascend.ops.mm_encoder_attention:AscendMMEncoderAttention._run_vit_fia",)
+
+
+def is_needed(config: VllmConfig) -> bool:
+    return config.model_config.is_multimodal_model
 
 
 def apply_to_models(runner: Runner) -> None:

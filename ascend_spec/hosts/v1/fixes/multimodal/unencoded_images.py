@@ -7,16 +7,19 @@ Here every rank encodes what the scheduler asks for.
 
 from collections.abc import Callable
 
+from vllm.config import VllmConfig
+
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.pcp_utils:PCPManager.maybe_localize_scheduler_output_for_mm_preprocess": "ebd94a88",
-}
+RELIES_ON = (
+    "vllm_ascend.worker.pcp_utils:PCPManager.maybe_localize_scheduler_output_for_mm_preprocess",
+)
 
 
-def is_needed(runner: Runner) -> bool:
-    return runner.supports_mm_inputs and runner.pcp_size > 1
+def is_needed(config: VllmConfig) -> bool:
+    return config.model_config.is_multimodal_model and traits.splits_prompts(config)
 
 
 def apply_to_runner(runner: Runner) -> None:

@@ -4,15 +4,12 @@ Under async scheduling it does so last, so the target writes its KV to the wrong
 derives the drafter's slots, so the computation is dropped.
 """
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.block_table:BlockTable.compute_slot_mapping_draft": "218a65a9",
-}
+RELIES_ON = ("vllm_ascend.worker.block_table:BlockTable.compute_slot_mapping_draft",)
 
-
-def is_needed(runner: Runner) -> bool:
-    return runner.use_cp
+is_needed = traits.splits_context
 
 
 def apply_to_runner(runner: Runner) -> None:

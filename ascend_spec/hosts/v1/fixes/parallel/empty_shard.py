@@ -9,21 +9,20 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ascend_spec.hosts.common import traits
+from ascend_spec.hosts.common.layers import attention_backends
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1.fixes.seams import attention_backends
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.attention.context_parallel.attention_cp:AscendAttentionCPImpl._compute_prefill_context": "78468c1e",
-}
+RELIES_ON = (
+    "vllm_ascend.attention.context_parallel.attention_cp:AscendAttentionCPImpl._compute_prefill_context",
+)
 
-
-def is_needed(runner: Runner) -> bool:
-    return runner.use_cp
+is_needed = traits.splits_context
 
 
 def apply_to_runner(runner: Runner) -> None:
-    for backend in attention_backends(runner):
+    for backend in attention_backends(runner.vllm_config):
         around(backend, "_compute_prefill_context", _weigh_empty_rows_zero)
 
 

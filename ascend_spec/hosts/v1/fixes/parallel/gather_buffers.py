@@ -7,15 +7,12 @@ budget while other requests decode then overruns the buffers.
 import numpy as np
 import torch
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.pcp_utils:PCPManager.__init__": "51af8fbc",
-}
+RELIES_ON = ("vllm_ascend.worker.pcp_utils:PCPManager.__init__",)
 
-
-def is_needed(runner: Runner) -> bool:
-    return runner.pcp_size > 1
+is_needed = traits.splits_prompts
 
 
 def apply_to_runner(runner: Runner) -> None:

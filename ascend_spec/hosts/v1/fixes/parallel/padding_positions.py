@@ -8,16 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.pcp_utils:PCPManager.update_tokens_for_pcp": "5713fd9d",
-}
+RELIES_ON = ("vllm_ascend.worker.pcp_utils:PCPManager.update_tokens_for_pcp",)
 
-
-def is_needed(runner: Runner) -> bool:
-    return runner.pcp_size > 1
+is_needed = traits.splits_prompts
 
 
 def apply_to_runner(runner: Runner) -> None:

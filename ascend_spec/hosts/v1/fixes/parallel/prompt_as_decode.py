@@ -10,9 +10,9 @@ from vllm_ascend.utils import is_pd_decode_recompute_scheduler_enabled
 from ascend_spec.hosts.v1.fixes.seams import keep_out_of_decode_graphs
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._determine_batch_execution_and_padding": "a4c5a4eb",
-}
+RELIES_ON = (
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._determine_batch_execution_and_padding",
+)
 
 
 def apply_to_runner(runner: Runner) -> None:

@@ -7,17 +7,16 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._bookkeeping_sync": "dc649d54",
-    "vllm.v1.worker.gpu_model_runner:GPUModelRunner._get_prompt_logprobs_dict": "4a41f496",
-}
+RELIES_ON = (
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._bookkeeping_sync",
+    "vllm.v1.worker.gpu_model_runner:GPUModelRunner._get_prompt_logprobs_dict",
+)
 
-
-def is_needed(runner: Runner) -> bool:
-    return runner.pcp_size > 1
+is_needed = traits.splits_prompts
 
 
 def apply_to_runner(runner: Runner) -> None:

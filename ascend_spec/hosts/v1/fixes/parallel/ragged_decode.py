@@ -11,25 +11,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ascend_spec.hosts.common import traits
+from ascend_spec.hosts.common.layers import attention_backends, latent_backends
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1.fixes.seams import attention_backends, latent_backends
 from ascend_spec.hosts.v1.host_types import AttentionMetadata, Runner
 from ascend_spec.hosts.v1.upload import upload
 
-WRITTEN_FOR = {
-    "vllm_ascend.attention.context_parallel.attention_cp:AscendAttentionCPImpl._forward_decode_pcp_dcp": "9c35f1a9",
-    "vllm_ascend.attention.context_parallel.mla_cp:AscendMlaCPImpl._forward_decode": "c884cc6e",
-}
+RELIES_ON = (
+    "vllm_ascend.attention.context_parallel.attention_cp:AscendAttentionCPImpl._forward_decode_pcp_dcp",
+    "vllm_ascend.attention.context_parallel.mla_cp:AscendMlaCPImpl._forward_decode",
+)
 
-
-def is_needed(runner: Runner) -> bool:
-    return runner.use_cp
+is_needed = traits.splits_context
 
 
 def apply_to_runner(runner: Runner) -> None:
-    for backend in attention_backends(runner):
+    for backend in attention_backends(runner.vllm_config):
         around(backend, "_forward_decode_pcp_dcp", _attend)
-    for latent in latent_backends(runner):
+    for latent in latent_backends(runner.vllm_config):
         around(latent, "_forward_decode", _attend_to_latents)
 
 

@@ -8,16 +8,13 @@ Sharded MLA would also take each such row for a request, if no request of the ba
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.v1.fixes.seams import mark_decodes_as_verifying
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.pcp_utils:PCPManager.classify_decode_request_mask": "ef6134c1",
-}
+RELIES_ON = ("vllm_ascend.worker.pcp_utils:PCPManager.classify_decode_request_mask",)
 
-
-def is_needed(runner: Runner) -> bool:
-    return runner.use_cp
+is_needed = traits.splits_context
 
 
 def apply_to_runner(runner: Runner) -> None:

@@ -7,16 +7,13 @@ first key. A query must see exactly the keys up to and including its own.
 import numpy as np
 import torch
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.v1.batch import kv_layout
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.pcp_utils:PCPManager.generate_mtp_attention_mask_for_decode": "df5c03ff",
-}
+RELIES_ON = ("vllm_ascend.worker.pcp_utils:PCPManager.generate_mtp_attention_mask_for_decode",)
 
-
-def is_needed(runner: Runner) -> bool:
-    return runner.use_cp
+is_needed = traits.splits_context
 
 
 def apply_to_runner(runner: Runner) -> None:

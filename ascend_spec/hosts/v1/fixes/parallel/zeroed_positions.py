@@ -5,16 +5,13 @@ A split gives a chunk of one token two rows, so with several of those, real rows
 
 from collections.abc import Callable
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep
 
-WRITTEN_FOR = {
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._preprocess": "efa312c8",
-}
+RELIES_ON = ("vllm_ascend.worker.model_runner_v1:NPUModelRunner._preprocess",)
 
-
-def is_needed(runner: Runner) -> bool:
-    return runner.pcp_size > 1
+is_needed = traits.splits_prompts
 
 
 def apply_to_runner(runner: Runner) -> None:

@@ -15,10 +15,11 @@ from ascend_spec.hosts.v1 import verifier
 from ascend_spec.hosts.v1.host_types import Runner
 from ascend_spec.hosts.v1.verifier import refusals
 
-WRITTEN_FOR = verifier.WRITTEN_FOR | {
-    "vllm.v1.engine.input_processor:InputProcessor._validate_params": "33c1d6f3",
-    "vllm.sampling_params:SamplingParams._validate_spec_decode": "97bf0659",
-}
+RELIES_ON = (
+    *verifier.RELIES_ON,
+    "vllm.v1.engine.input_processor:InputProcessor._validate_params",
+    "vllm.sampling_params:SamplingParams._validate_spec_decode",
+)
 
 
 def apply_to_front_end(vllm_config: VllmConfig) -> None:

@@ -14,13 +14,14 @@ from vllm.v1.structured_output import StructuredOutputManager
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Scheduler
 
-WRITTEN_FOR = {
-    "vllm.v1.engine.input_processor:InputProcessor._validate_params": "33c1d6f3",
-    "vllm.v1.structured_output:StructuredOutputManager.grammar_init": "acacb49f",
-    "vllm.v1.structured_output:StructuredOutputManager._create_grammar": "615e7083",
-    "vllm_ascend.patch.platform.patch_structured_output:_patch_sampling_params_validation": "21c69bdf",
-    "vllm_ascend.patch.platform.patch_structured_output:_patch_structured_output_manager": "f1be4fa2",
-}
+RELIES_ON = (
+    "vllm.v1.engine.input_processor:InputProcessor._validate_params",
+    "vllm.v1.structured_output:StructuredOutputManager.grammar_init",
+    "vllm.v1.structured_output:StructuredOutputManager._create_grammar",
+    "vllm_ascend.patch.platform.patch_structured_output:_patch_sampling_params_validation",
+    "vllm_ascend.patch.platform.patch_structured_output:_patch_structured_output_manager",
+)
+WITHOUT_IT = "A grammar is refused if it needs another backend than the engine's first."
 
 
 def apply_to_client(engine: EngineClient) -> None:

@@ -9,10 +9,10 @@ from vllm.v1.request import Request
 from ascend_spec.hosts.common.fixes.scheduler._grammars import stop_with_grammars
 from ascend_spec.hosts.v1.host_types import Scheduler
 
-WRITTEN_FOR = {
-    "vllm.v1.core.sched.scheduler:Scheduler._update_request_with_output": "00f74189",
-    "vllm.v1.core.sched.async_scheduler:AsyncScheduler._update_request_with_output": "ee237f6e",
-}
+RELIES_ON = (
+    "vllm.v1.core.sched.scheduler:Scheduler._update_request_with_output",
+    "vllm.v1.core.sched.async_scheduler:AsyncScheduler._update_request_with_output",
+)
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

@@ -15,10 +15,10 @@ from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.fixes.seams import once_compiled
 from ascend_spec.hosts.v1.host_types import Scheduler
 
-WRITTEN_FOR = {
-    "vllm.v1.core.sched.scheduler:Scheduler.add_request": "0ceeb4b9",
-    "vllm.v1.structured_output.request:StructuredOutputRequest._check_grammar_completion": "43434abe",
-}
+RELIES_ON = (
+    "vllm.v1.core.sched.scheduler:Scheduler.add_request",
+    "vllm.v1.structured_output.request:StructuredOutputRequest._check_grammar_completion",
+)
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

@@ -17,11 +17,11 @@ from ascend_spec.hosts.common.fixes.scheduler._grammars import end_tokens
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import ScheduledStep, Scheduler
 
-WRITTEN_FOR = {
-    "vllm.v1.core.sched.scheduler:Scheduler.update_draft_token_ids": "6f58005f",
-    "vllm.v1.core.sched.scheduler:Scheduler.update_draft_token_ids_in_output": "1e7d0fc1",
-    "vllm.v1.structured_output:StructuredOutputManager.should_advance": "cc91d460",
-}
+RELIES_ON = (
+    "vllm.v1.core.sched.scheduler:Scheduler.update_draft_token_ids",
+    "vllm.v1.core.sched.scheduler:Scheduler.update_draft_token_ids_in_output",
+    "vllm.v1.structured_output:StructuredOutputManager.should_advance",
+)
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

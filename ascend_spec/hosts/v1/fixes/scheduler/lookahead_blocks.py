@@ -10,9 +10,7 @@ from vllm.v1.request import Request
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Scheduler
 
-WRITTEN_FOR = {
-    "vllm.v1.core.kv_cache_manager:KVCacheManager.allocate_slots": "23be2ce1",
-}
+RELIES_ON = ("vllm.v1.core.kv_cache_manager:KVCacheManager.allocate_slots",)
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

@@ -14,11 +14,11 @@ from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.fixes.seams import once_compiled
 from ascend_spec.hosts.v1.host_types import Scheduler
 
-WRITTEN_FOR = {
-    "vllm.v1.core.sched.scheduler:Scheduler.add_request": "0ceeb4b9",
-    "vllm.v1.structured_output.backend_outlines:OutlinesGrammar.accept_tokens": "be9600ee",
-    "vllm.v1.structured_output.backend_outlines:OutlinesGrammar.is_terminated": "1463dbe6",
-}
+RELIES_ON = (
+    "vllm.v1.core.sched.scheduler:Scheduler.add_request",
+    "vllm.v1.structured_output.backend_outlines:OutlinesGrammar.accept_tokens",
+    "vllm.v1.structured_output.backend_outlines:OutlinesGrammar.is_terminated",
+)
 
 
 class _EndsWithItsToken(OutlinesGrammar):

@@ -12,10 +12,10 @@ from vllm.v1.core.sched.interface import PauseState
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Scheduler
 
-WRITTEN_FOR = {
-    "vllm.v1.core.sched.interface:SchedulerInterface.has_requests": "fdb1424f",
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._correct_optimistic_seq_lens_cpu": "4008747c",
-}
+RELIES_ON = (
+    "vllm.v1.core.sched.interface:SchedulerInterface.has_requests",
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._correct_optimistic_seq_lens_cpu",
+)
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

@@ -11,13 +11,16 @@ from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorBase_V1
 from vllm.v1.request import Request
 from vllm.v1.sample.rejection_sampler import PLACEHOLDER_TOKEN_ID
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import ScheduledStep, Scheduler
 
-WRITTEN_FOR = {
-    "vllm.v1.core.sched.scheduler:Scheduler._build_kv_connector_meta": "60c66844",
-    "vllm_ascend.core.recompute_scheduler:RecomputeScheduler._build_kv_connector_meta": "60c66844",
-}
+RELIES_ON = (
+    "vllm.v1.core.sched.scheduler:Scheduler._build_kv_connector_meta",
+    "vllm_ascend.core.recompute_scheduler:RecomputeScheduler._build_kv_connector_meta",
+)
+
+is_needed = traits.transfers_kv
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

@@ -13,11 +13,11 @@ from vllm.v1.request import Request
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import ScheduledStep, Scheduler
 
-WRITTEN_FOR = {
-    "vllm.v1.core.sched.scheduler:Scheduler.update_from_output": "1b2ecc50",
-    "vllm_ascend.core.recompute_scheduler:RecomputeScheduler.update_from_output": "ff19bb5c",
-    "vllm.v1.worker.gpu_model_runner:GPUModelRunner._get_prompt_logprobs_dict": "4a41f496",
-}
+RELIES_ON = (
+    "vllm.v1.core.sched.scheduler:Scheduler.update_from_output",
+    "vllm_ascend.core.recompute_scheduler:RecomputeScheduler.update_from_output",
+    "vllm.v1.worker.gpu_model_runner:GPUModelRunner._get_prompt_logprobs_dict",
+)
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

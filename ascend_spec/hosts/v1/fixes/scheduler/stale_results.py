@@ -11,10 +11,10 @@ from vllm.v1.outputs import ModelRunnerOutput
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import ScheduledStep, Scheduler
 
-WRITTEN_FOR = {
-    "vllm.v1.core.sched.scheduler:Scheduler.update_from_output": "1b2ecc50",
-    "vllm_ascend.core.recompute_scheduler:RecomputeScheduler.update_from_output": "ff19bb5c",
-}
+RELIES_ON = (
+    "vllm.v1.core.sched.scheduler:Scheduler.update_from_output",
+    "vllm_ascend.core.recompute_scheduler:RecomputeScheduler.update_from_output",
+)
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

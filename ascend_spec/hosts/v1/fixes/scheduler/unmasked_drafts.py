@@ -17,10 +17,10 @@ from ascend_spec.hosts.v1.fixes.seams import draft_offsets
 from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep, Scheduler
 from ascend_spec.hosts.v1.upload import upload
 
-WRITTEN_FOR = {
-    "vllm.v1.core.sched.scheduler:Scheduler.get_grammar_bitmask": "95e4e8e2",
-    "vllm_ascend.worker.model_runner_v1:NPUModelRunner.sample_tokens": "1e92b130",
-}
+RELIES_ON = (
+    "vllm.v1.core.sched.scheduler:Scheduler.get_grammar_bitmask",
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner.sample_tokens",
+)
 
 
 @dataclass

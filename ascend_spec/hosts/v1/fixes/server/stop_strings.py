@@ -10,10 +10,10 @@ from vllm.v1.engine.output_processor import RequestState
 
 from ascend_spec.hosts.common.fixes.server._one_token_each import split_steps
 
-WRITTEN_FOR = {
-    "vllm.v1.engine.output_processor:OutputProcessor.process_outputs": "a7617069",
-    "vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer.update": "63b07518",
-}
+RELIES_ON = (
+    "vllm.v1.engine.output_processor:OutputProcessor.process_outputs",
+    "vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer.update",
+)
 
 
 def apply_to_client(engine: EngineClient) -> None:

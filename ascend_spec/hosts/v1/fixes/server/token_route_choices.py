@@ -13,12 +13,12 @@ from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 from ascend_spec.hosts.common.wrapping import around
 
-WRITTEN_FOR = {
-    "vllm.v1.engine.async_llm:AsyncLLM.generate": "a5f48d88",
-    "vllm.entrypoints.serve.disagg.serving:ServingTokens.serve_tokens": "a4a8ced1",
-    "vllm.entrypoints.serve.disagg.serving:ServingTokens.serve_tokens_full_generator": "72bd786d",
-    "vllm.entrypoints.serve.disagg.serving:ServingTokens.serve_tokens_stream_generator": "45925464",
-}
+RELIES_ON = (
+    "vllm.v1.engine.async_llm:AsyncLLM.generate",
+    "vllm.entrypoints.serve.disagg.serving:ServingTokens.serve_tokens",
+    "vllm.entrypoints.serve.disagg.serving:ServingTokens.serve_tokens_full_generator",
+    "vllm.entrypoints.serve.disagg.serving:ServingTokens.serve_tokens_stream_generator",
+)
 
 Results = AsyncGenerator[RequestOutput, None]
 ROUTE_PREFIX = "generate-tokens-"  # of the names that this route gives its requests

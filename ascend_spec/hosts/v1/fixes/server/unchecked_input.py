@@ -14,10 +14,10 @@ from vllm.sampling_params import SamplingParams
 
 from ascend_spec.hosts.common.wrapping import around
 
-WRITTEN_FOR = {
-    "vllm.v1.engine.input_processor:InputProcessor._validate_params": "33c1d6f3",
-    "vllm.v1.engine.input_processor:InputProcessor._validate_model_input": "243a1f42",
-}
+RELIES_ON = (
+    "vllm.v1.engine.input_processor:InputProcessor._validate_params",
+    "vllm.v1.engine.input_processor:InputProcessor._validate_model_input",
+)
 
 
 def apply_to_client(engine: EngineClient) -> None:

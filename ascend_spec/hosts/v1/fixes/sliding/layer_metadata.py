@@ -5,19 +5,17 @@ layer in an earlier group than one of the target's takes that layer's place. For
 notes each task's layer by name, and here it does so for every model with several groups.
 """
 
-from ascend_spec.hosts.v1.fixes.seams import attention_backends
+from ascend_spec.hosts.common.layers import attention_backends
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.update_graph_params": "72c07ee4",
-    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.full_graph_fia": "ccb969bf",
-}
-
-
-def is_needed(runner: Runner) -> bool:
-    return len(runner.kv_cache_config.kv_cache_groups) > 1
+RELIES_ON = (
+    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.update_graph_params",
+    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.full_graph_fia",
+)
 
 
 def apply_to_runner(runner: Runner) -> None:
-    for backend in attention_backends(runner):
+    if len(runner.kv_cache_config.kv_cache_groups) == 1:
+        return
+    for backend in attention_backends(runner.vllm_config):
         backend._use_layer_aware_fia_graph_replay = True

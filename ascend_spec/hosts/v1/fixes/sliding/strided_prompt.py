@@ -7,18 +7,21 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from ascend_spec.hosts.common import traits
+from ascend_spec.hosts.common.layers import attention_backends
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1.fixes.seams import attention_backends
 from ascend_spec.hosts.v1.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.forward_fused_infer_attention": "5430c440",
-    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl._get_fia_params": "9bf6fe35",
-}
+RELIES_ON = (
+    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.forward_fused_infer_attention",
+    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl._get_fia_params",
+)
+
+is_needed = traits.slides
 
 
 def apply_to_runner(runner: Runner) -> None:
-    for backend in attention_backends(runner):
+    for backend in attention_backends(runner.vllm_config):
         if backend.sliding_window is not None:
             around(backend, "_get_fia_params", _contiguous)
 

@@ -7,10 +7,11 @@ from vllm.config import CompilationConfig, VllmConfig
 
 from ascend_spec.hosts.common.fixes.launch._full_batches import further_batch_sizes
 
-WRITTEN_FOR = {
-    "vllm.config.vllm:VllmConfig._set_cudagraph_sizes": "e0a5fccb",
-    "vllm.config.vllm:VllmConfig._split_cudagraph_capture_sizes": "6a43a646",
-}
+RELIES_ON = (
+    "vllm.config.vllm:VllmConfig._set_cudagraph_sizes",
+    "vllm.config.vllm:VllmConfig._split_cudagraph_capture_sizes",
+)
+WITHOUT_IT = "Large batches may replay no graph: give cudagraph_capture_sizes."
 
 _DECODE_SETTINGS = (
     "cudagraph_capture_sizes",

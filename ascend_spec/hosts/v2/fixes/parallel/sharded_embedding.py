@@ -10,16 +10,15 @@ from torch import Tensor
 from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmbedding
 
 from ascend_spec.config import UnsupportedSetup
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v2.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm_ascend.ops.vocab_parallel_embedding:AscendVocabParallelEmbedding._forward_with_token_exchange": "fb3271e2",
-}
+RELIES_ON = (
+    "vllm_ascend.ops.vocab_parallel_embedding:AscendVocabParallelEmbedding._forward_with_token_exchange",
+)
 
-
-def is_needed(runner: Runner) -> bool:
-    return runner.vllm_config.parallel_config.prefill_context_parallel_size > 1
+is_needed = traits.splits_prompts
 
 
 def apply_to_models(runner: Runner) -> None:

@@ -10,9 +10,9 @@ from vllm.v1.outputs import LogprobsTensors
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v2.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm.v1.worker.gpu.sample.prompt_logprob:PromptLogprobsWorker.compute_prompt_logprobs": "bb41861e",
-}
+RELIES_ON = (
+    "vllm.v1.worker.gpu.sample.prompt_logprob:PromptLogprobsWorker.compute_prompt_logprobs",
+)
 
 ByRequest = dict[str, LogprobsTensors]
 

@@ -13,12 +13,12 @@ from vllm.v1.worker.gpu.sample import logit_bias as tables
 
 from ascend_spec.hosts.common.fixes.server._refusing import Cause, refuse
 
-WRITTEN_FOR = {
-    "vllm.v1.engine.input_processor:InputProcessor._validate_params": "3350803d",
-    "vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.add_request": "748feaea",
-    "vllm.v1.worker.gpu.sample.states:SamplingStates.add_request": "ee0f73b7",
-    "vllm.v1.worker.gpu.states:RequestState.add_request": "9cf12569",
-}
+RELIES_ON = (
+    "vllm.v1.engine.input_processor:InputProcessor._validate_params",
+    "vllm.v1.worker.gpu.sample.logit_bias:LogitBiasState.add_request",
+    "vllm.v1.worker.gpu.sample.states:SamplingStates.add_request",
+    "vllm.v1.worker.gpu.states:RequestState.add_request",
+)
 
 _SEEDS, _LENGTHS = np.iinfo(np.int64), np.iinfo(np.int32)
 

@@ -17,10 +17,10 @@ from vllm.utils.torch_utils import async_tensor_h2d
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v2.host_types import Runner
 
-WRITTEN_FOR = {
-    "vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler._verify": "d2f170fa",
-    "vllm.v1.worker.gpu.sample.sampler:Sampler.sample": "62f023c1",
-}
+RELIES_ON = (
+    "vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler._verify",
+    "vllm.v1.worker.gpu.sample.sampler:Sampler.sample",
+)
 
 Verdict = tuple[Tensor, Tensor, Tensor]  # processed logits, tokens, and how many each request has
 

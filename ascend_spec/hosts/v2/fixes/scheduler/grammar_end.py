@@ -8,10 +8,10 @@ from vllm.v1.request import Request
 from ascend_spec.hosts.common.fixes.scheduler._grammars import stop_with_grammars
 from ascend_spec.hosts.v2.host_types import Scheduler
 
-WRITTEN_FOR = {
-    "vllm.v1.core.sched.scheduler:Scheduler._update_request_with_output": "4978297a",
-    "vllm.v1.structured_output:StructuredOutputManager._get_constraint_bounds": "52f06866",
-}
+RELIES_ON = (
+    "vllm.v1.core.sched.scheduler:Scheduler._update_request_with_output",
+    "vllm.v1.structured_output:StructuredOutputManager._get_constraint_bounds",
+)
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

@@ -1,0 +1,1 @@
+"""Faults of both hosts' rotary tables."""

@@ -1,0 +1,1 @@
+"""Faults of both hosts with sliding-window attention."""

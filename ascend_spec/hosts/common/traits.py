@@ -1,0 +1,44 @@
+"""What a launch has, by its config. The fixes' `is_needed` are made of these."""
+
+from vllm.config import VllmConfig
+
+from ascend_spec.checkpoint.target import has_sparse_attention
+
+
+def has_states(config: VllmConfig) -> bool:
+    """Those of recurrent layers."""
+    return config.model_config.is_hybrid
+
+
+def slides(config: VllmConfig) -> bool:
+    """Families name their window in several ways."""
+    text = vars(config.model_config.hf_text_config)
+    return any(value for key, value in text.items() if "sliding_window" in key)
+
+
+def has_latents(config: VllmConfig) -> bool:
+    return config.model_config.use_mla
+
+
+def is_sparse(config: VllmConfig) -> bool:
+    return has_sparse_attention(vars(config.model_config.hf_text_config))
+
+
+def is_omni(config: VllmConfig) -> bool:
+    return config.model_config.hf_config.model_type == "qwen3_omni_moe"
+
+
+def splits_prompts(config: VllmConfig) -> bool:
+    return config.parallel_config.prefill_context_parallel_size > 1
+
+
+def splits_context(config: VllmConfig) -> bool:
+    return splits_prompts(config) or config.parallel_config.decode_context_parallel_size > 1
+
+
+def transfers_kv(config: VllmConfig) -> bool:
+    return config.kv_transfer_config is not None
+
+
+def schedules_ahead(config: VllmConfig) -> bool:
+    return bool(config.scheduler_config.async_scheduling)

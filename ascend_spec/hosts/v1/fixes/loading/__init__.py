@@ -1,1 +1,0 @@
-"""Faults in how a draft is put together."""
