@@ -23,6 +23,7 @@ ON_BOTH_HOSTS = (
     "core/",
     "differential/",
     "published/",
+    "hardware_path/test_serve.py",
     "hosts/test_pins.py",
     "hosts/test_server_fixes.py",
 )

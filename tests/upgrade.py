@@ -42,7 +42,7 @@ def tests_of(part: str) -> list[str]:
     if part == DRAFTER:
         found = [path for path in files if path.name == "test_contract.py"]
     else:
-        named = re.compile(rf"(?<![a-z]){part}(?![a-z_])")
+        named = re.compile(rf"(?<![a-z]){part}(?![a-z])")
         found = [p for p in files if p.name != "test_pins.py" and named.search(p.read_text())]
     return [path.relative_to(TESTS.parent).as_posix() for path in found]
 

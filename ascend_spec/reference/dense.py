@@ -51,12 +51,15 @@ def load_model(folder: str | Path, **changes: object) -> PreTrainedModel:
     if model := load_text_part(Path(folder)):
         return model.requires_grad_(False)
     config = AutoConfig.from_pretrained(folder, **changes)
+    if config.model_type == "minimax_m2" and hasattr(config, "rotary_dim"):
+        # transformers 5.5 passes over this key, and would turn the whole of each head.
+        config.rope_parameters["partial_rotary_factor"] = config.rotary_dim / config.head_dim
     is_text = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
     kind = AutoModelForCausalLM if is_text else AutoModelForImageTextToText
     if read_description(Path(folder)):
         model = _load_quantised(kind._model_mapping[type(config)], config, Path(folder))
     else:
-        model = kind.from_pretrained(folder, dtype=torch.float32, **changes)
+        model = kind.from_pretrained(folder, config=config, dtype=torch.float32)
     return model.requires_grad_(False)
 
 

@@ -21,6 +21,7 @@ from ascend_spec.hosts.common import adapter, fixes
 from ascend_spec.observe.against_reference import load_reference
 from ascend_spec.observe.engine import EngineProcess
 from ascend_spec.reference.tiny_models import build_pair
+from tests.models.as_published import draft_as_published, target_as_published
 
 EMULATED = hasattr(torch_npu, "emulator_counters")
 RUNNER_V2 = adapter.release() == "0.35.0"
@@ -35,15 +36,14 @@ DRAFT_KEYS = {
     "yarn_and_an_unused_window": {
         "sliding_window": 16,
         "use_sliding_window": False,
-        "rope_parameters": {
+        "rope_scaling": {
             "rope_type": "yarn",
-            "rope_theta": 10000.0,
-            "factor": 4.0,
+            "factor": 2.0,  # so that its table ends before the context does
             "attention_factor": 1.05,
             "original_max_position_embeddings": 128,
         },
     },
-    "linear": {"rope_parameters": {"rope_type": "linear", "rope_theta": 10000.0, "factor": 3.0}},
+    "linear": {"rope_scaling": {"rope_type": "linear", "factor": 2.0}},
 }
 
 
@@ -125,6 +125,9 @@ class Setup:
             target, draft = build_pair(
                 folder, self.method, self.family, self.kv_heads, self.max_len
             )
+        target_as_published(target, self.family, self.variant)
+        if draft != target:
+            draft_as_published(draft)
         if self.draft_keys:
             path = draft / "config.json"
             path.write_text(json.dumps(json.loads(path.read_text()) | DRAFT_KEYS[self.draft_keys]))

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from transformers import Qwen2VLImageProcessor
 
 from ascend_spec.reference.eagle3 import DenseEagle3
-from tests.harness.engine import Request, Setup
+from tests.harness.engine import RUNNER_V2, Request, Setup
 from tests.models import kimi_k25
 from tests.models.qwen3_vl import END, IMAGE, MERGE, PATCH, PICTURES, START
 
@@ -127,6 +127,8 @@ class WithImages(Setup):
         """Kimi's image processor is a file of its checkpoint."""
         own = {"trust_remote_code": self.is_kimi}
         own["mm_encoder_tp_mode"] = "data" if self.whole_encoders else "weights"
+        if RUNNER_V2 and self.family == "qwen3_omni":  # its trial video would have 49,152 patches
+            own["limit_mm_per_prompt"] = {"video": 0}
         return super().arguments(target, draft) | own
 
     def reference(self, target, draft):

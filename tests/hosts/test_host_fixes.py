@@ -18,7 +18,7 @@ pytestmark = pytest.mark.emulated  # on an NPU, a bad index can take the card do
 
 IN_OTHER_MODULES = {  # as is every fix of the other folders
     *("grammar_backends", "grammar_errors", "outlines_end", "paused_steps"),
-    *("stale_prompt_logprobs", "draft_length_limit", "block_records"),
+    *("stale_prompt_logprobs", "draft_length_limit", "block_records", "sampling_room"),
 }
 FIXES = [
     path.stem
@@ -87,7 +87,7 @@ def test_the_stock_stack_repeats_its_first_draft_and_garbles_output(open_bench):
 
 
 @pytest.mark.slow
-def test_the_stock_server_exits_with_0_when_its_engine_dies(tiny_pair, tmp_path):
+def test_without_exit_code_the_server_exits_with_0_when_its_engine_dies(tiny_pair, tmp_path):
     target, draft = tiny_pair(Setup())
     flags = ["--max-model-len", "128", "--enforce-eager", "--dtype", "float32"]
     with serve(tmp_path / "log", flags, str(target), draft, plugin=False) as server:

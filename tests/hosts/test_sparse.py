@@ -12,6 +12,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from ascend_spec.observe.against_reference import load_reference
 from tests.contract.rows.dense import EAGER, SYNC
 from tests.contract.rows.sparse import DCP, DSA_CP, GLM, INT8, PCP, SHARED, Sparse
 from tests.harness import workloads
@@ -24,6 +25,7 @@ pytestmark = pytest.mark.emulated
 slow = pytest.mark.slow
 
 KEPT = 2048
+INDEX_CACHE = {"use_index_cache": True, "index_topk_freq": 4}
 WRONG = "logits differ|not the reference's"
 
 
@@ -36,11 +38,23 @@ class Long(Sparse):
         return super().arguments(target, draft) | sizes
 
 
+@dataclass(frozen=True)
+class IndexCache(Long):
+    """As the host's tutorial launches GLM-5. The target's last layer reuses keys, the draft not."""
+
+    def arguments(self, target, draft):
+        return super().arguments(target, draft) | {"hf_overrides": INDEX_CACHE}
+
+    def reference(self, target, draft):
+        return load_reference(self.method, target, draft, INDEX_CACHE)
+
+
 @slow
 @pytest.mark.parametrize(
     "setup",
     [
         Long(),
+        IndexCache(**GLM),
         Long(**GLM, **DSA_CP),
         Long(**GLM, **DCP),
         Long(**SHARED, **PCP),
@@ -120,8 +134,6 @@ def test_later_positions_attend_to_the_keys_of_the_first(open_bench, monkeypatch
         ({"window": 100}, {}, "draft_window for a draft that picks its own keys"),
         ({"switches": "sparse_li_c8"}, {}, "enable_sparse_li_c8 in another type than bfloat16"),
         ({}, {"index_topk": 1024}, "always picks 2048 keys"),
-        ({}, {"index_topk_freq": 4}, "an MTP layer that reuses the keys"),
-        ({}, {"index_topk_pattern": "FSFS"}, "an MTP layer that reuses the keys"),
         *[
             ({"family": "deepseek_v3", "switches": name}, {}, f"enable_{name} for a target without")
             for name in ("sparse_sfa_c8", "sparse_li_c8", "dsa_cp")
@@ -134,3 +146,11 @@ def test_refusal(tiny_pair, change, overrides, message):
     arguments = setup.arguments(*tiny_pair(setup)) | {"hf_overrides": overrides}
     with pytest.raises(RuntimeError, match=f"(?s)UnsupportedSetup: .*{message}"):
         run_in_child(create_config, arguments)
+
+
+@pytest.mark.parametrize("stored", [{"index_topk_freq": 4}, {"index_topk_pattern": "FSFS"}])
+def test_an_mtp_layer_whose_own_config_reuses_keys_is_refused(tiny_pair, tmp_path, stored):
+    folder = shutil.copytree(tiny_pair(Sparse())[0], tmp_path / "model")
+    change_config(folder, **stored)
+    with pytest.raises(RuntimeError, match="an MTP layer that reuses the keys"):
+        run_in_child(create_config, Sparse().arguments(folder, folder))

@@ -1,19 +1,13 @@
 """The plugin in a process of the user's: harmless when off, and safe to fork when on."""
 
-import importlib
 import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 import torch
 
-from ascend_spec.config import UnsupportedSetup
-from ascend_spec.hosts.common import refusals, wrapping
-from ascend_spec.hosts.v1 import fixes, install
 from ascend_spec.processes import killed_afterwards
 from tests.harness.engine import Setup, run_in_child
 from tests.tools.drafts import load, save
@@ -114,57 +108,3 @@ def test_the_launch_checks_start_no_thread_and_touch_no_device(tiny_pair, tmp_pa
         for on in (True, False)
     )
     assert ours == stock
-
-
-def written_for(path):
-    if path.parts[-4] == "common":  # some of its functions are those of another host
-        return importlib.import_module(".".join(path.with_suffix("").parts[-6:])).WRITTEN_FOR
-    return dict(re.findall(r'"([\w.]+:[\w.]+)": "([0-9a-f ]+)"', path.read_text()))
-
-
-@pytest.mark.parametrize("path", [*fixes.FILES, Path(install.__file__)], ids=lambda path: path.stem)
-def test_a_fix_names_each_host_function_that_it_wraps(path):
-    declared = written_for(path)
-    assert declared or "WRITTEN_FOR" in path.read_text()
-    wrapped = re.findall(r'around\(\s*[\w.]+,\s*"(\w+)"', path.read_text())
-    assert set(wrapped) <= {re.split("[:.]", name)[-1] for name in declared}
-    assert list(wrapping.changed_functions(declared)) == []
-
-
-def test_no_two_fixes_share_a_name():
-    assert len({path.stem for path in fixes.FILES}) == len(fixes.FILES)
-
-
-def test_a_host_function_that_has_changed_or_gone_stops_the_launch(tmp_path, monkeypatch):
-    sources = {"first": "return 1", "same": "return 1", "patched": "return 2"}
-    (tmp_path / "a_host").mkdir()
-    (tmp_path / "a_host/__init__.py").touch()
-    for name, body in sources.items():
-        (tmp_path / f"a_host/{name}.py").write_text(
-            f"# {name}\nclass A:\n  def f(self):\n    {body}\n"
-        )
-    monkeypatch.syspath_prepend(tmp_path)
-    known = wrapping.fingerprint("a_host.first:A.f")
-    refusals.check_functions({"a fix": {"a_host.same:A.f": known}})
-    for function in ("a_host.patched:A.f", "a_host.same:A.g", "a_host.gone:A.f"):
-        with pytest.raises(UnsupportedSetup, match=f"{function}, which a fix relies on"):
-            refusals.check_functions({"a fix": {function: known}})
-
-
-def start_on_a_patched_host(arguments):
-    from vllm import EngineArgs
-
-    from ascend_spec.observe import session
-
-    functions = fixes.by_name()["stale_results"].WRITTEN_FOR
-    functions[next(iter(functions))] = "0"
-    session.start_with(EngineArgs(**arguments))
-    return session.ask_workers("drafter_class")
-
-
-def test_a_worker_makes_that_check_unless_told_not_to(tiny_pair):
-    arguments = Setup(mode="NONE").arguments(*tiny_pair(Setup()))
-    with pytest.raises(RuntimeError, match="update_from_output, which the fix stale_results"):
-        run_in_child(start_on_a_patched_host, arguments)
-    arguments["additional_config"]["ascend_spec"]["check_host"] = False
-    assert run_in_child(start_on_a_patched_host, arguments) == ["AscendSpecProposer"]

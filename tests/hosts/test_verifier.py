@@ -24,7 +24,7 @@ VOCAB, K, CPU = 11, 3, torch.device("cpu")
 MODES = ["raw_logprobs", "raw_logits", "processed_logprobs", "processed_logits"]
 
 
-def build(mode="raw_logprobs", asynchronous=True):
+def build(mode="raw_logprobs", asynchronous=True, rows_at_once=999):
     def top_k_top_p(logits, k, p):
         return logits if k is None and p is None else torch_npu.npu_top_k_top_p(logits, k=k, p=p)
 
@@ -163,11 +163,13 @@ def verify(verifier, requests, prefixes, drafts):
     return verifier(torch.stack(rows).to("npu"), requests, known, counts, ids)
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_each_request_gets_the_tokens_and_logprobs_of_plain_decoding(mode):
+@pytest.mark.parametrize(
+    ("mode", "rows_at_once"), [*zip(MODES * 2, [999] * 4 + [K + 1, 7] * 2, strict=True)]
+)
+def test_each_request_gets_the_tokens_and_logprobs_of_plain_decoding(mode, rows_at_once):
     """While the batch is shuffled, and requests join, sit out, are reset and are mid-prompt."""
     rng, asynchronous = random.Random(mode), mode != "raw_logits"
-    verifier, length, gains = build(mode, asynchronous), 14, set()
+    verifier, length, gains = build(mode, asynchronous, rows_at_once), 14, set()
     requests = [random_request(name, rng) for name in range(20)]
     waiting = [Running(request, *plain_answer(request, length + K + 1)) for request in requests]
     while waiting := [own for own in waiting if own.done < length]:

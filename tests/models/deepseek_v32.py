@@ -35,12 +35,19 @@ def build(folder, setup):
     change_weights(target, lambda weights: _add_indexers(weights, layers))
     if is_glm:
         change_weights(target, _draft_less_well)
+        change_weights(target, _store_no_copies)
     return target, draft
 
 
 def _draft_less_well(weights):
     """So that every accepted count occurs."""
     weights[f"model.layers.{DEPTH}.eh_proj.weight"][:, :WIDTH] *= 0.6
+
+
+def _store_no_copies(weights):
+    """GLM-5's MTP layer has the target's head and embedding, and does not store them again."""
+    for table in ("embed_tokens", "shared_head.head"):
+        del weights[f"model.layers.{DEPTH}.{table}.weight"]
 
 
 def _add_indexers(weights, layers):

@@ -34,4 +34,20 @@ def build(folder, setup):
     qwen3_vl.save_processor(target)
     model.save_pretrained(target, save_original_format=False)
     change_weights(target, lambda weights: qwen3_next.tune(weights, setup, "model.language_model."))
+    if has_experts:
+        change_weights(target, _store_the_drafts_experts_apart)
     return target, target
+
+
+def _store_the_drafts_experts_apart(weights):
+    """As published. The target's lie in two tensors."""
+    prefix = "mtp.layers.0.mlp.experts"
+    gates, ups = weights.pop(f"{prefix}.gate_up_proj").chunk(2, dim=1)
+    for name, stacked in {
+        "gate": gates,
+        "up": ups,
+        "down": weights.pop(f"{prefix}.down_proj"),
+    }.items():
+        weights.update(
+            {f"{prefix}.{at}.{name}_proj.weight": own.clone() for at, own in enumerate(stacked)}
+        )

@@ -1,8 +1,10 @@
 """The engines that the contract is held on, each with the tests that `make test` gives it."""
 
-from tests.contract.rows.dense import DEFAULT_MODE, EAGER, EVERYTHING, NOTHING, SYNC
-from tests.contract.rows.experts import DEEPSEEK, DP, QWEN
+from tests.contract.rows.dense import DEFAULT_MODE, EAGER, EVERYTHING, MTP, NOTHING, SYNC
+from tests.contract.rows.experts import DEEPSEEK, DP, GLM, MINIMAX, QWEN
+from tests.contract.rows.latent import GQA_DRAFT
 from tests.contract.rows.lookup import WithLookup
+from tests.contract.rows.sliding import GPT_OSS, Sliding
 from tests.harness.engine import Setup
 
 BASICS = "steady what_eager launches"
@@ -21,4 +23,11 @@ ROWS = {
     Setup(**QWEN, pcp=2): NOTHING,
     Setup(**QWEN, tp=2): NOTHING,
     Setup(**DEEPSEEK, **DP): NOTHING,
+    Sliding(): "steady",
+    Sliding(variant="middle"): NOTHING,
+    GPT_OSS: NOTHING,
+    Setup(**MTP): NOTHING,
+    Setup(**GLM): NOTHING,
+    Setup(**MINIMAX): NOTHING,
+    Setup(**GQA_DRAFT): NOTHING,
 }

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 
 import pytest
 
-from ascend_spec.hosts.common import wrapping
-from ascend_spec.hosts.v2 import install
 from ascend_spec.observe.against_reference import Limits, reference_side
 from ascend_spec.observe.comparison import Side
 from ascend_spec.observe.runs import Completion, Trace
@@ -57,10 +55,6 @@ def test_the_host_still_rejects_other_unknown_keys(tiny_pair):
     arguments["additional_config"]["mistyped"] = True
     with pytest.raises(RuntimeError, match=r"(?s)mistyped.*Unexpected keyword"):
         run_in_child(create_config, arguments)
-
-
-def test_the_host_is_the_one_that_we_were_written_for():
-    assert list(wrapping.changed_functions(install.WRITTEN_FOR)) == []
 
 
 def test_switched_off_the_stock_speculator_drafts_and_is_not_exact(open_bench):

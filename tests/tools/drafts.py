@@ -5,11 +5,16 @@ import json
 import torch
 from safetensors.torch import load_file, save_file
 
-LAYER_IDS = "eagle_aux_hidden_state_layer_ids"
+from tests.models.as_published import LAYER_IDS
 
 
 def load(draft):
-    return json.loads((draft / "config.json").read_text()), load_file(draft / "model.safetensors")
+    """With nothing that is SpecForge's own."""
+    config = json.loads((draft / "config.json").read_text())
+    weights = load_file(draft / "model.safetensors")
+    if weights.pop("t2d", None) is not None:
+        config[LAYER_IDS] = config.pop("eagle_config")[LAYER_IDS]
+    return config, weights
 
 
 def save(folder, config, weights, pickled=False):

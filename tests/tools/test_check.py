@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 from contextlib import nullcontext
-from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
@@ -13,7 +12,6 @@ import torch
 from transformers import AutoConfig
 
 from tests.contract.rows.borrowed_head import HEADLESS
-from tests.harness import workloads
 from tests.harness.engine import Setup, run_in_child
 from tests.hosts.test_refusals import create_config
 from tests.tools.drafts import LAYER_IDS, as_speculators, load, save
@@ -81,10 +79,10 @@ def levels(result):
     return result[0], [(each["level"], each["rule"]) for each in result[1]["findings"]]
 
 
-def test_a_short_rotary_table_is_handled_unless_it_is_scaled(check, pair):
+def test_a_short_rotary_table_is_handled_unless_its_angles_depend_on_its_length(check, pair):
     config, weights = load(pair[1])
     assert levels(check(config, weights, "--json", context=384)) == (0, [("handled", "rotary")])
-    scaled = config | {"rope_parameters": {"rope_type": "yarn", "factor": 2}}
+    scaled = config | {"rope_parameters": {"rope_type": "dynamic", "factor": 2}}
     assert levels(check(scaled, weights, "--json", context=384)) == (1, [("fatal", "rotary")])
 
 
@@ -123,13 +121,6 @@ def test_nvidias_drafts_for_gpt_oss_pass(check, tiny_pair, tmp_path, ids):
     assert (levels(result), result[1]["draft_format"]) == ((0, [("handled", "head")]), "ModelOpt")
     shuffled = weights | {"d2t": torch.arange(256, -257, -2)}
     assert "would draft with an empty head" in check(config, shuffled, target=deep)[1]
-
-
-@pytest.mark.slow
-def test_without_our_fix_a_draft_with_no_head_drafts_wrongly(open_bench):
-    broken = replace(HEADLESS, without_fix="borrowed_head")
-    with open_bench(broken) as bench, pytest.raises(AssertionError, match="draft"):
-        bench.run_exactly(workloads.steady(bench.setup))
 
 
 @pytest.mark.parametrize(
@@ -216,7 +207,8 @@ SHORT_YARN = {"rope_parameters": YARN | {"factor": 2.0}, "max_position_embedding
         ("eagle3", {"sliding_window": 64, "use_sliding_window": False}, None),
         ("eagle3", {"rope_parameters": YARN}, None),
         ("eagle3", {"sliding_window": 64}, "a draft with sliding-window attention"),
-        ("eagle3", SHORT_YARN, "The rotary table has 256 positions"),
+        ("eagle3", SHORT_YARN, None),
+        ("eagle3", {"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "has 128 positions"),
         ("eagle", {"architectures": ["LlamaForCausalLM"]}, "This is an EAGLE3 draft"),
     ],
 )

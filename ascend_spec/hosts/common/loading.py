@@ -62,7 +62,8 @@ class DraftLoading:
             return is_replaced or parameter.is_meta or name in (reported or ())
 
         loaded = {own for name, own in draft.named_parameters() if is_loaded(name, own)}
-        self._lacking = {m: names for m in draft.modules() if (names := _lacks(m, loaded))}
+        begun = {own for own in draft.parameters() if writes.by_storage[_storage(own)]}
+        self._lacking = {m: names for m in draft.modules() if (names := _lacks(m, loaded, begun))}
         return reported
 
     def finish(self, draft: nn.Module, target: nn.Module) -> None:
@@ -97,7 +98,7 @@ class DraftLoading:
                     logger.info("The draft stores no %s, and uses the target's.", path)
 
 
-def _lacks(module: nn.Module, loaded: Collection[Tensor]) -> list[str]:
+def _lacks(module: nn.Module, loaded: Collection[Tensor], begun: Collection[Tensor]) -> list[str]:
     """Those of its own parameters that were not loaded, and have no sound default."""
     own = dict(module.named_parameters(recurse=False))
     absent = [name for name, value in own.items() if value.numel() and value not in loaded]
@@ -105,7 +106,8 @@ def _lacks(module: nn.Module, loaded: Collection[Tensor]) -> list[str]:
     if method is not None and "Unquantized" not in type(method).__name__:
         # Which scales and offsets are stored depends on the scheme, but a matrix needs some scale.
         scales = [name for name in own if "scale" in name and own.keys() & _MATRICES]
-        return [n for n in absent if n in _MATRICES] + scales * set(absent).issuperset(scales)
+        needed = {*_MATRICES, *(scales if set(absent).issuperset(scales) else ())}
+        return [name for name in absent if name in needed or own[name] in begun]
     # The host gives every norm of a quantised model a bias of zeros. Without d2t, no id is moved.
     optional = "bias" if isinstance(module, RMSNorm) else "draft_id_to_target_id"
     return [name for name in absent if name != optional]

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from safetensors.torch import load_file, save_file
 
 from tests.harness.engine import Setup
-
-LAYER_IDS = "eagle_aux_hidden_state_layer_ids"
+from tests.models.as_published import LAYER_IDS
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,6 @@ class Headless(Setup):
         target, draft = super().build(folder)
         config = json.loads((draft / "config.json").read_text())
         takes_layers = self.variant == "headless"
-        del config[LAYER_IDS]
         config["draft_vocab_size"] = config["vocab_size"]
         config["eagle_config"] = {
             LAYER_IDS: [1, 2, 3] if takes_layers else [],  # 3 is the last layer's output
@@ -27,7 +25,7 @@ class Headless(Setup):
             "use_last_layernorm": True,
         }
         (draft / "config.json").write_text(json.dumps(config))
-        absent = ("lm_head.weight", "d2t", *["fc.weight"] * (not takes_layers))
+        absent = ("lm_head.weight", "d2t", "t2d", *["fc.weight"] * (not takes_layers))
         weights = load_file(draft / "model.safetensors")
         kept = {name: weight.clone() for name, weight in weights.items() if name not in absent}
         save_file(kept, draft / "model.safetensors")
