@@ -54,14 +54,14 @@ def _overridden(
     config: dict[str, Any], overrides: Mapping[str, Any], is_nested: bool = False
 ) -> dict[str, Any]:
     """vLLM merges into a model's sub-configs, at any depth, and replaces any other value."""
+    config = dict(config)
+    for given, other in permutations(("rope_parameters", "rope_scaling")):  # two names of one thing
+        if given in overrides:
+            config[given] = config.pop(other, None) or config.get(given)
     changed = config | dict(overrides)
     for key, value in overrides.items():
         if isinstance(config.get(key), dict) and (is_nested or key.endswith("_config")):
             changed[key] = _overridden(config[key], value, is_nested=True)
-    if not is_nested:  # two names of one thing
-        for given, other in permutations(("rope_parameters", "rope_scaling")):
-            if given in overrides:
-                changed.pop(other, None)
     return changed
 
 

@@ -24,7 +24,7 @@ VOCAB, K, CPU = 11, 3, torch.device("cpu")
 MODES = ["raw_logprobs", "raw_logits", "processed_logprobs", "processed_logits"]
 
 
-def build(mode="raw_logprobs", asynchronous=True, rows_at_once=999):
+def build(mode="raw_logprobs", asynchronous=True, rows_at_once=9999):
     def top_k_top_p(logits, k, p):
         return logits if k is None and p is None else torch_npu.npu_top_k_top_p(logits, k=k, p=p)
 

@@ -31,8 +31,10 @@ def target_as_published(folder, family, variant):
         thinker = config["thinker_config"]
         thinker["text_config"] = with_keys_of(published.OMNI_TEXT, thinker["text_config"])
     else:
-        mixed = {"layer_types": config["layer_types"]} if name == "mistral/middle" else {}
-        config = with_keys_of(model, config) | mixed
+        # vLLM 0.23 takes every fourth layer of Qwen3-Next for full, whatever the interval says.
+        is_listed = name == "mistral/middle" or family == "qwen3_next"
+        kinds = {"layer_types": config["layer_types"]} if is_listed else {}
+        config = with_keys_of(model, config) | kinds
     (folder / "config.json").write_text(json.dumps(config))
 
 

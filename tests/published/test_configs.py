@@ -117,7 +117,8 @@ def test_a_tiny_config_has_the_published_keys(tiny_pair, family):
     method = "mtp" if config["model_type"] in MTP_TENSORS else "eagle3"
     setup = Setup(family=name, variant=variant, method=method, kv_heads=1 if name == "qwen2" else 2)
     target, draft = map(read_config, tiny_pair(setup))
-    assert text_of(target).keys() | {"head_dim"} == text_of(config).keys() | {"head_dim"}
+    tiny = {"head_dim", *["layer_types"] * (name == "qwen3_next")}  # see as_published.py
+    assert text_of(target).keys() | tiny == text_of(config).keys() | tiny
     assert method == "mtp" or draft.keys() == published.EAGLE3.keys()
 
 

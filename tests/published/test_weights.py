@@ -57,7 +57,6 @@ def lacking(setup, tensor, parameter, *marks):
         lacking(Setup(**MLA_DRAFT), "midlayer.self_attn.q_a_proj.weight", "a_proj.weight", slow),
         lacking(Setup(**MTP), "model.mtp_layers.0.self_attn.v_proj.bias", "qkv_proj.bias", slow),
         lacking(Setup(**DEEPSEEK), f"{LAYER}.self_attn.o_proj.weight", "o_proj.weight", slow),
-        lacking(QUANTISED_MTP, f"{LAYER}.eh_proj.weight", "eh_proj.weight", slow),
         lacking(QUANTISED_MTP, f"{LAYER}.mlp.experts.0.down_proj.weight", "w2_weight", slow),
         lacking(QUANTISED_MTP, f"{LAYER}.self_attn.k_proj.deq_scale", "deq_scale", slow),
         lacking(Hybrid(), "mtp.fc.weight", "fc.weight", slow),

@@ -13,7 +13,7 @@ from vllm.model_executor.models.interfaces import supports_eagle3
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.core.sched.interface import SchedulerInterface
 
-from ascend_spec.hosts.common import adapter
+from ascend_spec.hosts.common import adapter, traits
 from ascend_spec.hosts.common.wrapping import around
 
 
@@ -45,6 +45,8 @@ def _check_target_gives_states(config: VllmConfig) -> None:
     """The runner finds this out only once the target has loaded."""
     speculation, model = config.speculative_config, config.model_config
     own = getattr(speculation.draft_model_config.hf_config, "eagle_config", None) or {}
+    if traits.is_omni(config):  # on 0.23, its class gains them only in the worker
+        return
     if speculation.method == "eagle3" and own.get("use_aux_hidden_state", True):
         target, name = model.registry.resolve_model_cls(model.architectures, model)
         if not supports_eagle3(target):
