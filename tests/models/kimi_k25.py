@@ -49,14 +49,14 @@ def build(folder, setup):
         "media_placeholder_token_id": IMAGE,
         "use_unified_vision_chunk": True,
     }
-    _save_processor(target)
+    save_processor(target)
     (target / "config.json").write_text(json.dumps(config))
     change_weights(target, _add_encoder)
     change_config(draft, vocab_size=text["vocab_size"])
     return target, draft
 
 
-def _save_processor(folder):
+def save_processor(folder):
     tokenizer = AutoTokenizer.from_pretrained(folder)
     tokenizer.add_special_tokens({"additional_special_tokens": list(SPECIAL)})
     tokenizer.chat_template = chat_template(*SPECIAL[:3])

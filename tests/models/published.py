@@ -165,6 +165,7 @@ OMNI_TEXT = _model(
 QWEN3_OMNI = {
     "architectures": ["Qwen3OmniMoeForConditionalGeneration"], "model_type": "qwen3_omni_moe",
     "thinker_config": {
+        "model_type": "qwen3_omni_moe_thinker",
         "text_config": OMNI_TEXT, "audio_config": {"d_model": 1280, "output_dim": 2048},
         "vision_config": _ENCODER | {"out_hidden_size": 2048},
     },

@@ -11,7 +11,7 @@ from ascend_spec.checkpoint.names import INDEX
 from ascend_spec.checkpoint.quantised import DESCRIPTION
 from ascend_spec.reference.tiny_models import _save_tokenizer
 from tests.harness.engine import RUNNER_V2, Setup
-from tests.models import published
+from tests.models import kimi_k25, published
 from tests.tools.conftest import tool  # noqa: F401  (a fixture)
 
 # ruff: noqa: F811
@@ -57,6 +57,8 @@ def save_target(folder, config, names=()):
     if config is published.MIMO:
         (folder / "own.py").write_text(MIMO_CONFIG)
         config = config | {"auto_map": {"AutoConfig": "own.Own"}}
+    if config is published.KIMI:
+        kimi_k25.save_processor(folder)
     (folder / "config.json").write_text(json.dumps(config))
     if names:
         save_shapes(folder / "model.safetensors", dict.fromkeys(names, (1, 1)))

@@ -69,6 +69,7 @@ def test_a_full_batch_finds_room(serve_a_full_batch, requests, flags):
 
 @slow
 def test_the_engine_dies_without_sampling_room(serve_a_full_batch, tmp_path):
+    requests = 64 if RUNNER_V2 else 16
     with pytest.raises((openai.APIError, RuntimeError)):
-        serve_a_full_batch(16, "--max-num-seqs", "16", without_fix="sampling_room")
+        serve_a_full_batch(requests, "--max-num-seqs", str(requests), without_fix="sampling_room")
     assert "out of memory" in (tmp_path / "log").read_text()

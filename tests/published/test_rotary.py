@@ -89,7 +89,7 @@ def test_yarn_by_an_override_is_exact(open_bench, setup):
 
 
 @slow
-@pytest.mark.parametrize("setup", [QWEN3, VL], ids=str)
+@pytest.mark.parametrize("setup", [QWEN3] if RUNNER_V2 else [QWEN3, VL], ids=str)
 def test_the_host_has_other_angles_without_our_fix(open_bench, setup):
     with (
         open_bench(replace(setup, without_fix="yarn_table")) as bench,

@@ -67,7 +67,9 @@ def test_a_draft_that_lacks_a_weight_is_refused(tmp_path, setup, tensor, paramet
     target, draft = setup.build(tmp_path)
     change_weights(draft, lambda weights: weights.pop(tensor))
     launch = setup.arguments(target, draft)
-    with pytest.raises(RuntimeError, match=f"lacks all or part of \\S*{parameter}\\S*\\. Use"):
+    ours = rf"lacks all or part of \S*{parameter}\S*\. Use"
+    vllms = rf"not initialized from checkpoint: \S*{parameter}"  # 0.35 sees some of them first
+    with pytest.raises(RuntimeError, match=f"{ours}|{vllms}" if RUNNER_V2 else ours):
         run_in_child(_start_without_the_rules, launch)
 
 

@@ -51,7 +51,7 @@ class DraftLoading:
 
     def _load(self, draft: nn.Module, stock: Callable[..., Any], *weights: object) -> object:
         del draft.load_weights  # a later update of the weights may be a partial one
-        places = {own: _storage(own) for own in draft.parameters()}
+        places: dict[Tensor, int] = {own: _storage(own) for own in draft.parameters()}
         with _CountWrites() as writes:
             reported = stock(*weights)
 
@@ -88,7 +88,7 @@ class DraftLoading:
         """A draft that stores no head or no embedding was trained with the target's."""
         if is_rotated(getattr(self._config.quant_config, "quant_description", {})):
             return  # those are no longer the ones that it was trained with
-        language = target.get_language_model() if hasattr(target, "get_language_model") else target
+        language: Any = getattr(target, "get_language_model", lambda: target)()
         for path, table in list(draft.named_modules(remove_duplicate=False)):
             if isinstance(table, VocabParallelEmbedding) and table in self._lacking:
                 is_head = isinstance(table, ParallelLMHead)

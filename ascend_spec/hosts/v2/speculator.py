@@ -200,6 +200,11 @@ class Speculator(AscendTargetDependentARSpeculator):
         if self.lookup and self.num_speculative_steps == 1:
             self.lookup.choose(self, self.table.on_device, reqs)
 
+    def running_positions(self) -> Tensor:
+        """The buffer that the draft model reads its positions from, while it runs."""
+        is_split = isinstance(self.pcp_manager, split_graph.FixedSplit)
+        return (self.pcp_manager if is_split else self).input_buffers.positions
+
     def on_prefill_end(self, num_reqs: int) -> None:
         super().on_prefill_end(num_reqs)
         if self.pcp_manager is not None:

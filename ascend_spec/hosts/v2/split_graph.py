@@ -54,7 +54,7 @@ class FixedSplit:
             num_reqs=reqs,
             uniform_token_count=rows // reqs,
         )
-        self._pcp = pcp
+        self._pcp, self.input_buffers = pcp, pcp.input_buffers
         self.all_reqs: int = pcp.get_global_graph_num_reqs(graph) or reqs
         self._sources = pcp._hidden_restore_idx_buffer[: self.all_reqs * (rows // reqs)]
 

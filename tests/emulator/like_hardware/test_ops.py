@@ -1,5 +1,7 @@
 """The ops that only the hardware's code path calls."""
 
+import re
+
 import pytest
 import torch
 import torch_npu
@@ -65,3 +67,15 @@ def test_quantising():
 def test_an_op_that_is_only_traced_cannot_run(inputs):
     with pytest.raises(NotImplementedError, match="does not implement npu::npu_add_rms_norm_cast"):
         torch_npu.npu_add_rms_norm_cast(*(tensor.npu() for tensor in inputs[:3]))
+
+
+def test_a_device_print_shows_each_replays_values(capsys):
+    count, graph = torch.zeros(1, dtype=torch.int32).npu(), torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        torch.ops._C_ascend.device_print("count")
+        torch.ops._C_ascend.device_print_tensor(count.add_(1))
+    assert not capsys.readouterr().out
+    for _ in range(2):
+        graph.replay()
+    torch.npu.synchronize()
+    assert re.findall(r"count|\d(?=\])", capsys.readouterr().out) == ["count", "1", "count", "2"]

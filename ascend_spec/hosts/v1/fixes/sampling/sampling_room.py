@@ -50,5 +50,5 @@ def _costliest_request(runner: Runner, name: str) -> CachedRequestState:
         **{"repetition_penalty": 2, "frequency_penalty": 1, "presence_penalty": 1},
         logprobs=runner.model_config.max_logprobs,
     )
-    unused = {"mm_features": [], "generator": None, "block_ids": (), "num_computed_tokens": 0}
+    unused = {"mm_features": (), "generator": None, "block_ids": (), "num_computed_tokens": 0}
     return CachedRequestState(name, [0], sampling_params=params, output_token_ids=[], **unused)

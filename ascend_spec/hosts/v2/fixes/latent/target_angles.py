@@ -41,14 +41,14 @@ def apply_to_models(runner: Runner) -> None:
     if drafts:
         rotary_embedding._record_cos_and_sin_cache(None, None)
         rotary_embedding._record_cos_and_sin_cache_interleaved(targets, targets.cos_sin_cache)
-    positions = runner.speculator.input_buffers.positions  # the draft's, under PCP too
+    positions = runner.speculator.running_positions
     for backend in drafts:
         around(backend, "forward", partial(_attend, backend.rotary_emb.cos_sin_cache, positions))
 
 
 def _attend(
     table: Tensor,
-    positions: Tensor,
+    running_positions: Callable[[], Tensor],
     stock: Callable[..., Tensor],
     layer: str,
     rows: Tensor,
@@ -59,7 +59,7 @@ def _attend(
 ) -> Tensor:
     if metadata is None:
         return stock(layer, rows, cache, metadata, *output, **named)
-    own = copy(metadata)  # position 0 has the target's
+    own, positions = copy(metadata), running_positions()  # position 0 has the target's metadata
     for phase, first in (("decode", 0), ("prefill", own.num_decode_tokens)):
         if (part := copy(getattr(own, phase))) is not None:
             part.cos, part.sin = _angles(table, positions[first : first + len(part.cos)])

@@ -30,7 +30,8 @@ def apply_to_models(runner: Runner) -> None:
 
 
 def _embed_flat(stock: Callable[[Tensor], Tensor], ids: Tensor) -> Tensor:
-    return stock(ids.flatten()).view(*ids.shape, -1)
+    rows = stock(ids.flatten())
+    return rows.view(*ids.shape, rows.shape[-1])  # not -1, since a rank may have no token
 
 
 def _check_tied_shards(layer: VocabParallelEmbedding) -> None:
