@@ -105,6 +105,15 @@ def test_drafts_are_wrong_without_the_corrected_lengths(open_bench):
 
 
 @slow
+def test_an_idle_step_writes_indexer_keys_without_our_fix(open_bench):
+    with open_bench(Sparse(**GLM, **DCP, without_fix="idle_indexer")) as bench:
+        bench.generate([Request(workloads.prompt(40), 6)])
+        before = bench.engine.call("kv_digest")
+        bench.engine.call("idle_step")
+        assert bench.engine.call("kv_digest") != before
+
+
+@slow
 def test_a_split_prompts_later_chunk_is_wrong_without_our_fix(open_bench):
     """With one position and no decode, the draft itself does not need the fix."""
     setup = Sparse(k=1, **PCP, **EAGER, **SYNC, without_fix="sparse_prompts")
