@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from tests.contract.rows.dense import EAGER
+from tests.contract.rows.experts import DEEPSEEK, DP
 from tests.contract.rows.latent import MLA_DRAFT, NO_EXPERTS
 from tests.contract.rows.sliding import EVERY_LAYER, GPT_OSS
 from tests.harness import workloads
@@ -90,3 +91,11 @@ def test_the_host_fails_without(open_bench, setup, fix, workload, symptom):
         open_bench(replace(setup, without_fix=fix)) as bench,
     ):
         bench.run_exactly(workload(setup))
+
+
+@slow
+def test_prompt_logprobs_under_lm_head_tp(open_bench):
+    """0.23 needs shared_head, which refuses them."""
+    setup = Setup(**DEEPSEEK, **DP, **EAGER, ascend="lmhead_tp")
+    with open_bench(setup) as bench:
+        bench.run_exactly(workloads.prompt_logprobs(setup))
