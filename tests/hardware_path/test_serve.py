@@ -90,7 +90,7 @@ def assert_streams_as_the_reference(server, reference, prompts, mode, ranks):
 )
 def test_the_tiny_pair(tmp_path, pair, mode, ranks):
     target, draft = pair()
-    options = [*flags(mode, ranks), "--chat-template", PLAIN_TEMPLATE]
+    options = [*flags(mode, ranks), "--chat-template", PLAIN_TEMPLATE, "--max-model-len", "384"]
     with serve(tmp_path / "log", options, str(target), draft) as server:
         reference = DenseEagle3(target, draft)
         chats = assert_streams_as_the_reference(server, reference, PROMPTS[:3], mode, ranks)

@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
+from vllm.config import VllmConfig
 from vllm.utils.torch_utils import async_tensor_h2d
 
 from ascend_spec.hosts.common.wrapping import around
@@ -25,9 +26,9 @@ RELIES_ON = (
 Verdict = tuple[Tensor, Tensor, Tensor]  # processed logits, tokens, and how many each request has
 
 
-def is_needed(runner: Runner) -> bool:
+def is_needed(config: VllmConfig) -> bool:
     """Forced acceptance does not give the model's answer in any case."""
-    return runner.speculative_config.rejection_sample_method != "synthetic"
+    return config.speculative_config.rejection_sample_method != "synthetic"
 
 
 def apply_to_runner(runner: Runner) -> None:
