@@ -20,6 +20,7 @@ from tests.harness.workloads import prompt
 IDLE_ENGINES = 4  # kept running by each pytest worker, for the next test that wants one
 TESTS = Path(__file__).parent
 ON_BOTH_HOSTS = (
+    "contract/",
     "core/",
     "differential/",
     "published/",

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ascend_spec.hosts.common import adapter, fixes, pins
+from ascend_spec.hosts.common import adapter, fixing, pins
 from ascend_spec.hosts.common.sources import INSTALLED, Sources
 from tests.conftest import TESTS, is_for_this_host
 
@@ -26,7 +26,7 @@ PACKAGES = ("vllm", "vllm_ascend")
 
 
 def parts_by_function() -> dict[str, list[str]]:
-    relied_on = {name: fix.RELIES_ON for name, fix in fixes.by_name().items()}
+    relied_on = {name: fix.RELIES_ON for name, fix in fixing.by_name().items()}
     relied_on[DRAFTER] = adapter.load("install").RELIES_ON
     functions = sorted({function for own in relied_on.values() for function in own})
     return {each: [part for part in relied_on if each in relied_on[part]] for each in functions}
@@ -65,7 +65,7 @@ def _code(sources: Sources, function: str) -> list[str]:
 
 def write_lock(new: Sources, release: str) -> Path:
     lock = lock_of(new)
-    shared = {path.stem for path in fixes.FILES if path.parts[-4] == "common"}
+    shared = {path.stem for path in fixing.FILES if path.parts[-4] == "common"}
     of_another_host = {
         function
         for function, parts in parts_by_function().items()

@@ -14,11 +14,10 @@ from ascend_spec.checkpoint.formats import DraftConfig
 from ascend_spec.checkpoint.rotary import rotary_is_extensible, rotary_kind
 from ascend_spec.checkpoint.target import Target
 
-# The values of `model_type` that are served, of each kind of target that needs work of its own.
+# The values of `model_type` that our drafter knows, of each kind of target that needs work of its own.
 _HYBRID = ("qwen3_5", "qwen3_5_moe", "qwen3_next")
 _MULTIMODAL = ("kimi_k25", "qwen3_5", "qwen3_5_moe", "qwen3_omni_moe", "qwen3_vl", "qwen3_vl_moe")
 _SPARSE = ("deepseek_v32", "glm_moe_dsa")
-_STOCK = "Switch the plugin off to use the stock drafter."
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def read_weights(draft: Path) -> dict[str, Stored]:
     return tensors
 
 
-def supported_kinds(pair: Pair) -> Iterator[Finding]:
+def unknown_kinds(pair: Pair) -> list[str]:
     target, config = pair.target, pair.config
     unsupported = {
         f"{kind} other than {', '.join(types)}": applies and target.model_type not in types
@@ -58,8 +57,7 @@ def supported_kinds(pair: Pair) -> Iterator[Finding]:
         )
     }
     unsupported["a draft with sliding-window attention"] = config.slides
-    for kind in filter(unsupported.get, unsupported):
-        yield Finding("fatal", "support", f"ascend-spec does not support {kind}. {_STOCK}")
+    return [kind for kind, applies in unsupported.items() if applies]
 
 
 def well_formed(pair: Pair, sizes: Iterable[str]) -> Iterator[Finding]:

@@ -1,12 +1,14 @@
 """The drafter's device memory. A graph holds its addresses, so nothing here is ever rebound."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from ascend_spec.core.step import PLAN_FIELDS, Shape, Sizes
+from ascend_spec.core.step import Shape, Sizes
+from ascend_spec.core.verdict import StoredOutcome, Verdict
 
 # Keeps each position's slice 512-byte aligned, as a tensor of its own would be.
 _ALIGNMENT = 128
@@ -14,10 +16,12 @@ _ALIGNMENT = 128
 
 @dataclass(frozen=True)
 class TargetBuffers:
-    """The host's own persistent buffers, which the graph reads by address."""
+    """The runner's own persistent buffers, which the graph reads by address."""
 
     input_ids: Tensor  # [tokens], of the whole batch even when its rows are split
-    block_table: Tensor  # [reqs, table_width]
+    block_tables: tuple[Tensor, ...]  # each [reqs, table_width]: of the draft's KV cache groups
+    outcome: StoredOutcome | None = None  # else the adapter calls `Verdict.accept`
+    refresh_tables: Callable[[], object] | None = None  # device work that they need in each step
 
 
 @dataclass(frozen=True)
@@ -33,34 +37,17 @@ class PositionViews:
 
 
 @dataclass(frozen=True)
-class BatchViews:
-    """What the host touches in a step of so many requests, with no padding."""
-
-    plan: Tensor  # [Sizes.plan_rows, PLAN_FIELDS]
-    states: Tensor  # [reqs, W, state_width]
-    next_ids: Tensor  # [reqs]
-    valid_counts: Tensor  # [reqs]
-    tokens: Tensor  # [reqs, K]
-    drafts: Tensor  # [reqs, K]
-
-
-@dataclass(frozen=True)
-class DraftBuffers:
+class DraftBuffers(Verdict):
     """Each buffer has one writer. Its comment gives its shape, and its reader.
 
     K is the number of positions, and W the verify width.
     """
 
     sizes: Sizes
-    # Written from the host.
-    plan: Tensor  # [Sizes.plan_rows, PLAN_FIELDS]; every kernel
-    states: Tensor  # [reqs * W, state_width]; a graph's position 0. They are the target's
-    # Written by accept_tokens.
-    next_ids: Tensor  # [reqs]; fill_metadata, and the host
-    valid_counts: Tensor  # [reqs]; the host
-    rejected: Tensor  # [reqs]; fill_metadata
-    seq_lens: Tensor  # [K, reqs]; fill_metadata, which derives the next five from it
+    # Written by the adapter.
+    states: Tensor  # [reqs * W, state_width]; a graph's position 0. They are the target's, packed
     # Written by fill_metadata.
+    seq_lens: Tensor  # [K, reqs]; the tools. The kernel derives the next five from these lengths
     positions: Tensor  # [K, rows]; the rotary embedding
     slots: Tensor  # [K, rows * pcp_size]; the KV cache write
     block_tables: Tensor  # [K, reqs, table_width]; attention
@@ -71,15 +58,15 @@ class DraftBuffers:
     sample_sources: Tensor  # [reqs]; the loop, to pick them among all ranks' after a split prefill
     # Written by the loop.
     tokens: Tensor  # [K, reqs]; the embedding at the next position
-    # Written at the end of the loop, from `tokens` or by the lookup.
-    drafts: Tensor  # [reqs, K]; the host, in its next step
+    # Written at the end of the loop, from `tokens` and then by the lookup.
+    drafts: Tensor  # [reqs, K]; the runner, in its next step
 
     @cached_property
     def _decode_views(self) -> dict[tuple[int, Shape], PositionViews]:
         return {}
 
     @cached_property
-    def _batch_views(self) -> dict[int, BatchViews]:
+    def _draft_views(self) -> dict[int, Tensor]:
         return {}
 
     @classmethod
@@ -97,13 +84,11 @@ class DraftBuffers:
 
         rows, reqs = (-(-n // _ALIGNMENT) * _ALIGNMENT for n in (capacity.rows, capacity.reqs))
         num_positions, width = sizes.num_positions, sizes.verify_width
+        verdict = Verdict.for_requests(reqs, device)
         return cls(
+            **{each.name: getattr(verdict, each.name) for each in fields(verdict)},
             sizes=sizes,
-            plan=zeros(sizes.plan_rows(reqs), PLAN_FIELDS),
             states=zeros(capacity.reqs * width, state_width, dtype=dtype),
-            next_ids=zeros(reqs),
-            valid_counts=zeros(reqs, dtype=torch.int64),
-            rejected=zeros(reqs),
             seq_lens=zeros(num_positions, reqs),
             positions=zeros(num_positions, rows),
             slots=zeros(num_positions, rows * sizes.layout.pcp_size),
@@ -117,22 +102,19 @@ class DraftBuffers:
             drafts=zeros(reqs, num_positions, dtype=torch.int64),
         )
 
-    def for_batch(self, reqs: int) -> BatchViews:
-        """Kept, because making a view costs the host about as much as a launch."""
-        if reqs not in self._batch_views:
-            self._batch_views[reqs] = BatchViews(
-                plan=self.plan[: self.sizes.plan_rows(reqs)],
-                states=self.states.unflatten(0, (-1, self.sizes.verify_width))[:reqs],
-                next_ids=self.next_ids[:reqs],
-                valid_counts=self.valid_counts[:reqs],
-                tokens=self.tokens[:, :reqs].T,
-                drafts=self.drafts[:reqs],
-            )
-        return self._batch_views[reqs]
+    def for_another_group(self, table_width: int) -> "DraftBuffers":
+        """Draft layers in another KV cache group have their own slots and block tables."""
+        tables = self.block_tables.new_zeros(*self.block_tables.shape[:2], table_width)
+        return replace(self, slots=torch.zeros_like(self.slots), block_tables=tables)
+
+    def drafts_of(self, reqs: int) -> Tensor:
+        if reqs not in self._draft_views:
+            self._draft_views[reqs] = self.drafts[:reqs]
+        return self._draft_views[reqs]
 
     def views(self, position: int, shape: Shape) -> PositionViews:
-        if shape.rows != shape.reqs * self.sizes.verify_width:  # too many such shapes to keep
-            return self._slice(position, shape)
+        if shape.rows % shape.reqs or shape.width > self.sizes.verify_width:
+            return self._slice(position, shape)  # there are too many such shapes to keep
         if (position, shape) not in self._decode_views:
             self._decode_views[position, shape] = self._slice(position, shape)
         return self._decode_views[position, shape]

@@ -26,7 +26,7 @@ class KeyLengths:
         """
         self.sizes, self.plan, self.shape = sizes, plan, shape
         self.are_bounds = valid_counts is None
-        self._padding_rows = shape.rows // shape.reqs
+        self._padding_rows = shape.width
         limit, width = sizes.max_model_len, sizes.verify_width
         # A padding request, or one past the length limit, reads a few keys that it throws away.
         self._lengths = live = np.empty((sizes.num_positions, shape.reqs), dtype=np.int64)
@@ -42,10 +42,8 @@ class KeyLengths:
             later -= np.maximum(plan.drafts + 1 - valid_counts, 0) * (valid_counts > 0)
             later[later > limit] = 0
         if np.count_nonzero(plan.first_block):
-            skipped = plan.first_block * sizes.layout.span
-            # A prompt chunk's rows reach back before any window, so only a verifying one has it.
-            live[0] -= skipped * (plan.drafts > 0)
-            later -= skipped
+            live[0] -= plan.skipped_keys(0, sizes.layout.span)
+            later -= plan.skipped_keys(1, sizes.layout.span)
         # With bounds, attention may be given `width` rows, and each needs a key.
         np.maximum(later, width if self.are_bounds else 1, out=later)
 

@@ -1,6 +1,6 @@
 """Drafts from a request's own text. The device keeps the text, searches it and chooses.
 
-The host only says which row of the history is whose, and uploads the text of a request that joins.
+The CPU only says which row of the history is whose, and uploads the text of a request that joins.
 """
 
 from collections.abc import Callable, Sequence, Set
@@ -10,27 +10,82 @@ import torch
 from torch import Tensor
 
 from ascend_spec import ops
-from ascend_spec.core.buffers import DraftBuffers, TargetBuffers
 from ascend_spec.core.stats import SourceCounts
-from ascend_spec.core.step import Shape, Sizes
+from ascend_spec.core.verdict import Verdict
 
 REACH = 32768  # the latest tokens of a request that are searched
 NO_ROW = -1
 # Places in a row of the history. The kernels' launch.h has the layout.
-_LENGTH, _FIXED_MATCH, _MATCH, _LOOKUP_GUESSES, HEADER = 0, 1, 3, 28, 43
+_LENGTH, SOURCE, _MATCH, _MODEL_GUESSES, _LOOKUP_GUESSES, HEADER = 0, 1, 2, 12, 27, 42
 _SOURCES = ("model", "lookup")
+_FROM_LOOKUP = 2  # a value of SOURCE. With 0, the kernel starts the row's rates afresh
 
 
 class Lookup:
-    def __init__(self, sizes: Sizes, max_reqs: int, device: torch.device) -> None:
-        self._sizes, self._reach = sizes, min(REACH, sizes.max_model_len)
+    """A request's slot is its row of the history."""
+
+    def __init__(
+        self,
+        max_reqs: int,
+        max_model_len: int,
+        vocab_size: int,
+        device: torch.device,
+        is_blind: bool = False,
+    ) -> None:
+        """`is_blind` is for sampled drafts: the choice of a source must not depend on them."""
+        ops.load()
+        self._reach, self._vocab_size = min(REACH, max_model_len), vocab_size
+        self._is_blind = is_blind
         row_size = HEADER + 2 * self._reach
         self.history = torch.zeros(max_reqs, row_size, dtype=torch.int32, device=device)
         self.tallies = torch.zeros(max_reqs, 2, len(_SOURCES), dtype=torch.int64, device=device)
-        self.fixed_match = 0  # a benchmark's baseline: see reference/lookup.py
+        self.rows = np.zeros(0, dtype=np.int32)  # of the last step. NO_ROW in mid-prompt
+
+    def start(self, row: int, tokens: Sequence[int]) -> None:
+        """The kernel reads no further than the length, so nothing of the last owner shows."""
+        tokens = tokens[-self._reach :]
+        staged = torch.zeros(HEADER + len(tokens), dtype=torch.int32, pin_memory=True)
+        values = staged.numpy()
+        values[_LENGTH] = len(tokens)
+        # Any of these may become a draft, and an image's placeholder can lie past the vocabulary.
+        values[HEADER:] = np.clip(tokens, 0, self._vocab_size - 1)
+        self.history[row, : len(staged)].copy_(staged, non_blocking=True)
+
+    def revise(self, verdict: Verdict, target_ids: Tensor, drafts: Tensor, guesses: int) -> None:
+        """In `drafts`, [reqs, D], the model has made the first `guesses`. -1 stands for none."""
+        torch.ops.ascend_spec.lookup_drafts(
+            *(verdict.plan, verdict.next_ids, verdict.rejected, target_ids),
+            *(self.history, self.tallies, drafts),
+            num_reqs=len(drafts),
+            num_guesses=guesses,
+            is_blind=self._is_blind,
+            cores=ops.vector_cores(),
+        )
+
+    def has_won(self, rows: Tensor) -> Tensor:
+        """Whether the latest drafts of each are looked up."""
+        return self.history[:, SOURCE][rows] == _FROM_LOOKUP
+
+    def latest_guesses(self, count: int) -> tuple[Tensor, Tensor]:
+        """The model's and the lookup's, each [reqs, count], with -1 for none. For a trace."""
+        headers = torch.stack([self.history[row, :HEADER] for row in self.rows.tolist()])
+        modelled, found = (headers[:, at : at + count] for at in (_MODEL_GUESSES, _LOOKUP_GUESSES))
+        return modelled, found.masked_fill(headers[:, _MATCH, None] == 0, -1)
+
+    def counts(self) -> SourceCounts:
+        """It waits for the step that is on the device."""
+        totals = self.tallies.cpu().sum(dim=0).tolist()
+        drafted, accepted = (dict(zip(_SOURCES, each, strict=True)) for each in totals)
+        return {"drafted_tokens": drafted, "accepted_tokens": accepted}
+
+
+class SlotsByName:
+    """Hands out the rows of the history, for a runner whose requests have no slots."""
+
+    def __init__(self, lookup: Lookup) -> None:
+        self._lookup = lookup
         self._row_of: dict[str, int] = {}  # the requests that gained tokens in the last step
         self._names: list[str | None] = []
-        self._rows = np.zeros(0, dtype=np.int32)
 
     def place(
         self, names: list[str | None], restarted: Set[str], text: Callable[[int], Sequence[int]]
@@ -40,44 +95,16 @@ class Lookup:
         A request that missed the last step, or has `restarted`, gets its row written afresh from
         `text(its index)`: the tokens that it had before this step's drafts.
         """
+        lookup = self._lookup
         if names == self._names and not restarted:
-            return self._rows
+            return lookup.rows
         staying = (self._row_of.keys() - restarted).intersection(names)
         self._row_of = {name: self._row_of[name] for name in staying}
-        free = sorted(set(range(len(self.history))) - set(self._row_of.values()))
+        free = sorted(set(range(len(lookup.history))) - set(self._row_of.values()))
         for index, name in enumerate(names):
             if name is not None and name not in staying:
                 self._row_of[name] = free.pop()
-                self._upload(self._row_of[name], text(index)[-self._reach :])
+                lookup.start(self._row_of[name], text(index))
         self._names = names
-        self._rows = np.array([NO_ROW if n is None else self._row_of[n] for n in names], np.int32)
-        return self._rows
-
-    def _upload(self, row: int, tokens: Sequence[int]) -> None:
-        """The kernel reads no further than the length, so nothing of the last owner shows."""
-        staged = torch.zeros(HEADER + len(tokens), dtype=torch.int32, pin_memory=True)
-        values = staged.numpy()
-        values[_LENGTH], values[_FIXED_MATCH] = len(tokens), self.fixed_match
-        # Any of these may become a draft, and an image's placeholder can lie past the vocabulary.
-        values[HEADER:] = np.clip(tokens, 0, self._sizes.vocab_size - 1)
-        self.history[row, : len(staged)].copy_(staged, non_blocking=True)
-
-    def publish(self, b: DraftBuffers, target: TargetBuffers, shape: Shape) -> None:
-        torch.ops.ascend_spec.lookup_drafts(
-            *(b.plan, b.next_ids, b.rejected, target.input_ids, b.tokens),
-            *(self.history, self.tallies, b.drafts),
-            num_reqs=shape.reqs,
-            cores=ops.vector_cores(),
-        )
-
-    def latest_guesses(self) -> Tensor:
-        """[reqs, K], chosen or not, and -1 where there was no match. For a trace of the step."""
-        headers = torch.stack([self.history[row, :HEADER] for row in self._rows.tolist()])
-        guesses = headers[:, _LOOKUP_GUESSES:][:, : self._sizes.num_positions]
-        return guesses.masked_fill(headers[:, _MATCH, None] == 0, -1)
-
-    def counts(self) -> SourceCounts:
-        """It waits for the step that is on the device."""
-        totals = self.tallies.cpu().sum(dim=0).tolist()
-        drafted, accepted = (dict(zip(_SOURCES, each, strict=True)) for each in totals)
-        return {"drafted_tokens": drafted, "accepted_tokens": accepted}
+        lookup.rows = np.array([NO_ROW if n is None else self._row_of[n] for n in names], np.int32)
+        return lookup.rows

@@ -1,11 +1,10 @@
-"""What the drafter asks of the outside. A family supplies the first two, and a host the rest."""
+"""What the drafter asks of the outside. A family supplies the first two, an adapter the rest."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-import torch
 from torch import Tensor
 
 from ascend_spec.core.buffers import PositionViews
@@ -17,7 +16,7 @@ class Position(NamedTuple):
     """One forward pass of the draft."""
 
     number: int
-    views: PositionViews
+    views: PositionViews  # with the slots and block table of the first KV cache group
     lengths: KeyLengths
 
 
@@ -36,10 +35,10 @@ class DraftModel(Protocol):
 
 
 # From a position's logits, [reqs, draft vocabulary], to tokens of the target's, [reqs].
-TokenChoice = Callable[[Tensor], Tensor]
+TokenChoice = Callable[[Tensor, Position], Tensor]
 
-# Reissues a graph's attention tasks on the given stream, with this step's lengths.
-TaskUpdate = Callable[[Sequence[Position], torch.Stream], None]
+# Launches a graph, and gives its attention tasks this step's lengths.
+Replay = Callable[[Sequence[Position]], None]
 
 
 class Attention(Protocol):
@@ -49,20 +48,25 @@ class Attention(Protocol):
     def metadata(self, position: Position) -> object:
         """What the model's attention layers read. It takes no device work."""
 
-    def recording(self, positions: Sequence[Position]) -> AbstractContextManager[TaskUpdate]:
-        """Surrounds a capture, and gives what must follow each of its replays."""
+    def capture(self, positions: Sequence[Position], work: Callable[[], None]) -> Replay:
+        """The graph is attention's to make, since each runner files its tasks in its own way."""
 
 
 class Scope(Protocol):
     """The surroundings of one step's forward passes."""
 
-    def agree(self, shape: Shape) -> None:
-        """Every data-parallel rank makes this call once a step, busy or idle."""
+    def agree(self, shape: Shape, as_graph: bool) -> None:
+        """The core's choice for this step. Every data-parallel rank gets here, busy or idle."""
 
     def enter(self, position: Position, metadata: object) -> AbstractContextManager[object]: ...
 
-    def pad(self, *inputs: Tensor) -> Sequence[Tensor]:
-        """The inputs as the host runs them: maybe longer, and at other addresses."""
+    def arrange(self, position: Position, *inputs: Tensor) -> Sequence[Tensor]:
+        """The ids, rotary positions and states as this rank runs them, padding included."""
+
+    def locate(
+        self, position: Position, rows: Tensor, sources: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        """`sample_rows` and `sample_sources` for those rows. No sources, if this rank has all."""
 
     def gather(self, rows: Tensor) -> Tensor:
         """Concatenates `rows` from all ranks that share a prompt's rows."""
@@ -75,12 +79,13 @@ class TargetStates(Protocol):
         """[rows of position 0 on this rank, width]"""
 
     def stage(self, staged: Tensor) -> None:
-        """Fills [reqs, verify width, width] with one op. Every request decodes."""
+        """Fills the first rows of `staged` with one op. Every request decodes."""
 
 
 @dataclass(frozen=True)
-class Host:
-    """What the host lends to one step."""
+class Setting:
+    """What an adapter lends to one step."""
 
     scope: Scope
     attention: Attention | None  # a dummy run may do without
+    passes: int  # that yield a draft

@@ -28,6 +28,10 @@ class DraftStats:
     host_seconds: float = 0
     by_source: Callable[[], SourceCounts] = SourceCounts
 
+    def reset(self) -> None:
+        self.replays_by_size = Counter(dict.fromkeys(self.replays_by_size, 0))
+        self.eager_steps, self.host_seconds = 0, 0
+
     def report(self) -> StatsReport:
         return {
             "graph_replays": self.replays_by_size.total(),

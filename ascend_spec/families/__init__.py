@@ -9,6 +9,11 @@ from ascend_spec.checkpoint.formats import DraftConfig
 from ascend_spec.checkpoint.rules import Finding, Pair
 from ascend_spec.families._base import Family
 
+_LEFT_TO_THE_HOST = (
+    "ascend-spec's drafter does not take {}. The host's own loop will draft if it can, and the pair "
+    "is not checked."
+)
+
 
 @functools.cache
 def known() -> list[type[Family]]:
@@ -24,27 +29,28 @@ def find(method: str, config: DraftConfig) -> type[Family] | None:
     return next((each for each in _matching(config) if each.method == method), None)
 
 
+def unknown_parts(method: str, pair: Pair) -> list[str]:
+    """What keeps a pair from our drafter and our rules. The host may well serve it."""
+    family = find(method, pair.config)
+    if family is None and not _matching(pair.config):
+        return [f"a draft whose architecture is {pair.config.get('architectures', [])}"]
+    return [*rules.unknown_kinds(pair), *(family.unknown_parts(pair) if family else ())]
+
+
 def findings(method: str, pair: Pair) -> list[Finding]:
     """The verdict on a pair, for the launch and for `ascend-spec check` alike."""
-    family = find(method, pair.config)
-    if malformed := list(rules.well_formed(pair, family.sizes if family else ())):
+    if parts := unknown_parts(method, pair):
+        return [Finding("warning", "support", _LEFT_TO_THE_HOST.format(part)) for part in parts]
+    if (family := find(method, pair.config)) is None:
+        found = f"The draft's architecture is {pair.config.get('architectures')}"
+        advice = f'use "method": "{_matching(pair.config)[0].method}"'
+        return [Finding("fatal", "method", f"{found}: {advice}.")]
+    if malformed := list(rules.well_formed(pair, family.sizes)):
         return malformed
-    found = list(rules.supported_kinds(pair))
-    if family is None:
-        return [*found, _no_family(method, pair.config)]
     own_table = () if family.is_part_of_target else rules.rotary_table(pair)
-    return [*found, *family.findings(pair), *own_table]
+    return [*family.findings(pair), *own_table]
 
 
 def _matching(config: DraftConfig) -> list[type[Family]]:
     names = config.get("architectures", [])
     return [family for family in known() if any(name in names for name in family.architectures)]
-
-
-def _no_family(method: str, config: DraftConfig) -> Finding:
-    found = f"The draft's architecture is {config.get('architectures', [])}"
-    if others := _matching(config):
-        return Finding("fatal", "method", f'{found}: use "method": "{others[0].method}".')
-    taken = [name for each in known() if each.method == method for name in each.architectures]
-    advice = "If its layers are those of one of these, write that name in its config.json."
-    return Finding("fatal", "architecture", f"{found}, but {method} takes {taken}. {advice}")

@@ -35,6 +35,11 @@ class Family:
     )
 
     @classmethod
+    def unknown_parts(cls, pair: Pair) -> Iterator[str]:
+        """What leaves a checkpoint of this family to the host's loop."""
+        yield from ()
+
+    @classmethod
     def findings(cls, pair: Pair) -> Iterator[Finding]:
         """What is wrong with a checkpoint, beyond the rules of checkpoint/rules.py."""
         yield from ()
@@ -70,7 +75,9 @@ class Family:
         return position.views.positions
 
     def forward(self, ids: Tensor, rotary: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-        return self.model(ids, rotary, states)
+        """A model that gives one state uses it both for the head and for the next position."""
+        output = self.model(ids, rotary, states)
+        return output if isinstance(output, tuple) else (output, output)
 
     def logits(self, states: Tensor) -> Tensor:
         return self.model.compute_logits(states)

@@ -27,11 +27,15 @@ class Mtp(Family):
         return f"layers.{config.get('num_hidden_layers')}."
 
     @classmethod
+    def unknown_parts(cls, pair: Pair) -> Iterator[str]:
+        if counts := {pair.config.get(key, 1) for key in cls.counted_by} - {0, 1}:
+            yield f"{max(counts)} MTP layers"
+
+    @classmethod
     def findings(cls, pair: Pair) -> Iterator[Finding]:
         prefix = cls.tensor_prefix(pair.config)
-        if counts := {pair.config.get(key, 1) for key in cls.counted_by} - {1}:
-            message = f"ascend-spec runs one MTP layer, and this model has {max(counts)}."
-            yield Finding("fatal", "support", message)
+        if any(pair.config.get(key) == 0 for key in cls.counted_by):
+            yield Finding("fatal", "config", "The model's config says that it has no MTP layer.")
         elif pair.names and not any(f".{prefix}" in f".{name}" for name in pair.names):
             yield Finding(
                 "fatal",

@@ -18,6 +18,8 @@ class Glm4Mtp(Mtp):
         is_flash = self.model.config.model_type.startswith("glm4_moe_lite")
         with AssignByMaskedFill() if is_flash else nullcontext():
             state = self.model(ids, rotary, states)
+        if isinstance(state, tuple):
+            return state
         (layer,) = self.model.model.layers.values()
         return state, layer.shared_head(state)
 

@@ -14,10 +14,8 @@ class MimoMtp(Mtp):
         return "mtp_layers.0."
 
     def forward(self, ids: Tensor, rotary: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-        """One state serves both the head and the next position."""
         with AssignByMaskedFill():
-            state = self.model(ids, rotary, states)
-        return state, state
+            return super().forward(ids, rotary, states)
 
 
 FAMILY = MimoMtp

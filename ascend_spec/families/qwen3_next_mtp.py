@@ -1,7 +1,5 @@
 """The MTP layer of Qwen3-Next and Qwen3.5. It has full attention, and so no recurrent state."""
 
-from torch import Tensor
-
 from ascend_spec.checkpoint.formats import DraftConfig
 from ascend_spec.families._mtp import Mtp
 
@@ -17,11 +15,6 @@ class Qwen3NextMtp(Mtp):
     @classmethod
     def tensor_prefix(cls, config: DraftConfig) -> str:
         return "mtp."
-
-    def forward(self, ids: Tensor, rotary: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-        """One normed state serves both the head and the next position."""
-        state = self.model(ids, rotary, states)
-        return state, state
 
 
 FAMILY = Qwen3NextMtp

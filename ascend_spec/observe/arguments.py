@@ -58,7 +58,7 @@ def _without_default(given: EngineArgs, launch: Launch, name: str) -> EngineArgs
 
 def serve_arguments(words: Sequence[str]) -> tuple[EngineArgs, bool]:
     """Of the words after `vllm serve`, by that command's own parser. And --headless."""
-    serve, parser = importlib.import_module(adapter.load("watch").SERVE_FLAGS), _Parser()
+    serve, parser = importlib.import_module(adapter.load("offline").SERVE_FLAGS), _Parser()
     serve.make_arg_parser(parser.add_subparsers(dest="subparser").add_parser("serve"))
     given = parser.parse_args(["serve", *words])
     given.model = given.model_tag or given.model

@@ -18,7 +18,7 @@ class LookupRow(DraftRow):
     def of(cls, row: DraftRow, modelled: Sequence[int], looked_up: Sequence[int]) -> "LookupRow":
         """`row` has the drafts that the runner got. A guess of -1 stands for no match."""
         return cls(
-            **vars(replace(row, drafts=list(map(int, modelled)))),
+            **vars(replace(row, drafts=list(map(int, modelled[: len(row.drafts)])))),
             looked_up=[int(token) for token in looked_up if token >= 0],
             proposed=row.drafts,
         )
@@ -39,7 +39,7 @@ def misdrafted(
         if last != (row.step - 1, row.computed + row.scheduled - row.offered):
             chooser = Chooser()  # it has joined the batch, or has lost tokens to a reset
         last = (row.step, row.known)
-        wanted = chooser.step(text[: row.known], row.drafts)
+        wanted = chooser.step(text[: row.known], row.drafts, len(row.looked_up))
         if row.looked_up != chooser.looked_up:
             yield row, "the lookup's guess", row.looked_up, chooser.looked_up
         elif row.proposed != wanted:

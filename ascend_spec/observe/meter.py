@@ -6,7 +6,6 @@ Importing it hooks the host: the rows and collectives of a graph can be seen onl
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from unittest.mock import patch
 
 import torch_npu
 from torch import Tensor, nn
@@ -15,6 +14,7 @@ from ascend_spec.core.buffers import TargetBuffers
 from ascend_spec.hosts.common import adapter
 from ascend_spec.ops.counts import forget_launches, last_launches
 from ascend_spec_graph.cost import counting_cost, recording_collectives
+from ascend_spec_graph.patching import temporarily
 
 _watch = adapter.load("watch")
 _in_graphs: dict[Hashable, dict[str, int]] = {}
@@ -23,7 +23,7 @@ Graphs = Sequence[Hashable]
 
 
 @contextmanager
-def _counting_model_work(model: nn.Module) -> Iterator[dict[str, int]]:
+def _counting_model_work(model: nn.Module | None) -> Iterator[dict[str, int]]:
     work, collectives = {"draft_rows": 0}, list[tuple[str, tuple[int, ...]]]()
 
     def count_rows(called: nn.Module, *args: Tensor, **kwargs: Tensor) -> object:
@@ -31,13 +31,14 @@ def _counting_model_work(model: nn.Module) -> Iterator[dict[str, int]]:
             work["draft_rows"] += (args[1] if args else kwargs["positions"]).shape[-1]
         return call(called, *args, **kwargs)
 
-    call = type(model).__call__  # a model that vLLM compiles as a whole runs no forward hook
-    with patch.object(type(model), "__call__", count_rows), recording_collectives(collectives):
+    kind = nn.Identity if model is None else type(model)
+    call = kind.__call__  # a model that vLLM compiles as a whole runs no forward hook
+    with temporarily(kind, "__call__", count_rows), recording_collectives(collectives):
         yield work
     work["collectives"] = len(collectives)
 
 
-def _count_capture(capture: Callable[[], None], model: nn.Module, graphs: Graphs) -> None:
+def _count_capture(capture: Callable[[], None], model: nn.Module | None, graphs: Graphs) -> None:
     with _counting_model_work(model) as work:
         capture()
     _in_graphs.setdefault(graphs[0], work)
@@ -84,29 +85,27 @@ class Meter:
         self._metering.close()
         return self._metered
 
-    def _timed_draft(self, draft: Callable[[], Tensor], model: nn.Module, _: Graphs) -> Tensor:
+    def _timed_draft(
+        self, draft: Callable[[], Tensor], model: nn.Module | None, _: Graphs
+    ) -> Tensor:
         start, drafts = _host_clock(), draft()
         self._metered.append({"host_ms": 1000 * (_host_clock() - start), "clock": _step_clock()})
         return drafts
 
     def _counted_draft(
-        self, draft: Callable[[], Tensor], model: nn.Module, graphs: Graphs
+        self, draft: Callable[[], Tensor], model: nn.Module | None, graphs: Graphs
     ) -> Tensor:
         with _counting_model_work(model) as work, counting_cost() as cost:
             drafts = draft()
         for graph in graphs if cost.attention_updates else ():  # else it replayed none
-            work = {name: count + _in_graphs[graph][name] for name, count in work.items()}
+            work = {
+                name: count + _in_graphs.get(graph, {}).get(name, 0) for name, count in work.items()
+            }
         counts = {name: count for name, count in vars(cost).items() if name != "ops"}
         for kernel, own in last_launches().items():
             counts |= {f"{kernel}.{name}": count for name, count in own.items()}
         self._metered.append({"eager_ops": len(cost.ops), **counts, **work})
         return drafts
-
-    def use_fixed_rule(self, match: int) -> None:
-        """For requests to come, the lookup wins with any match that long. 0 lets them choose."""
-        lookup = _watch.lookup(self)
-        assert lookup is not None
-        lookup.fixed_match = match
 
     def buffer_bytes(self) -> int:
         tensors = _own_tensors(_watch.drafter_members(self))

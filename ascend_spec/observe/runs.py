@@ -28,7 +28,6 @@ class Prompt:
     place: str  # for error messages
     tools: list[dict[str, object]] = field(default_factory=list)
     chat_template_kwargs: dict[str, object] = field(default_factory=dict)
-    has_system_field: bool = False  # the first message was a field of its record
     category: str = ""  # its record's, for reports. It never reaches the model
 
     @property

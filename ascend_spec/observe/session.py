@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 
-from vllm import EngineArgs, LLMEngine, SamplingParams
+from vllm import LLMEngine, SamplingParams
 from vllm.config import ParallelConfig
 from vllm.renderers import BaseRenderer, ChatParams, renderer_from_config
 from vllm.renderers.hf import ChatTemplateResolutionError
@@ -93,13 +93,8 @@ def plan_ranks(launch: Launch) -> tuple[int, int]:
 def start(launch: Launch, rank: int, port: int) -> None:
     global engine
     engine = engines.start_rank(engine_arguments(launch), rank, port)
-    adapter.load("watch").on_acceptance(engine, _note_acceptance)
+    adapter.load("offline").on_acceptance(engine, _note_acceptance)
     engines.on_death(engine, _note_death)
-
-
-def start_with(arguments: EngineArgs) -> None:
-    global engine
-    engine = LLMEngine.from_engine_args(arguments)
 
 
 def stop() -> None:

@@ -3,14 +3,16 @@
 They are made on the device and read later, since a wait here could hide a fault of ordering.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
 import torch
+import wrapt
 from torch import Tensor
 
+from ascend_spec.core.drafter import Drafter
 from ascend_spec.core.key_lengths import KeyLengths
-from ascend_spec.core.lookup import Lookup
-from ascend_spec.hosts.common import adapter
+from ascend_spec.core.seams import Position
+from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.observe.runs import MOST_COLUMNS, sampled_columns
 
 
@@ -27,37 +29,56 @@ class Taps:
     def __init__(self, logits_only: bool = False) -> None:
         self._logits_only, self._columns = logits_only, 0
         self._tensors: dict[str, Tensor] = {}  # each [positions, ...]
-        self.lengths: KeyLengths | None = None  # of the last step. The stock drafter leaves None
-        self.first_read = 0
-        adapter.load("watch").tap_positions(self)
+        self.lengths: KeyLengths | None = None  # of the last step. The host's loop leaves None
+        wrapt.wrap_function_wrapper(Drafter, "__init__", self._attach)
 
     def snapshot(self) -> dict[str, Tensor]:
         """Of the last step."""
         if self.lengths is None:
             return {}
-        reqs = self.lengths.plan.num_reqs
+        reqs, drafter = self.lengths.plan.num_reqs, self._drafter
         taps = self._tensors | {"logits": self._tensors["logits"][:, :reqs, : self._columns]}
-        if self._lookup:
-            modelled = self._tokens[:, :reqs].T
-            taps |= {"modelled": modelled, "looked_up": self._lookup.latest_guesses()}
+        if drafter.lookup and reqs:
+            guesses = drafter.lookup.latest_guesses(drafter.sizes.num_positions)
+            taps |= dict(zip(("modelled", "looked_up"), guesses, strict=True))
         return {name: tap.clone() for name, tap in taps.items()}
 
-    def allocate(
-        self, read: Mapping[str, Tensor], dtype: torch.dtype, lookup: Lookup | None, tokens: Tensor
-    ) -> None:
-        self._lookup, self._tokens, lengths = lookup, tokens, read["seq_lens"]
-        self._tensors = {"logits": lengths.new_zeros(*lengths.shape, MOST_COLUMNS, dtype=dtype)}
+    def _attach(self, init: Callable[..., None], own: Drafter, args: tuple, kwargs: dict) -> None:
+        init(*args, **kwargs)
+        self._drafter, b = own, own.buffers
+        each = b.seq_lens.shape
+        self._tensors = {"logits": b.states.new_zeros(*each, MOST_COLUMNS)}
         if not self._logits_only:
+            read = {"seq_lens": b.seq_lens, "positions": b.positions, "slots": b.slots}
+            read |= {"block_table": b.block_tables, "input_ids": b.positions}
+            read |= {"visible_keys": b.visible_keys, "exact_rows": b.exact_rows}
             self._tensors |= {name: torch.zeros_like(like) for name, like in read.items()}
-            self._tensors["choices"] = lengths.new_zeros(*lengths.shape, 2, dtype=torch.float32)
+            self._tensors["choices"] = b.states.new_zeros(*each, 2, dtype=torch.float32)
+        around(own, "_positions", self._note_lengths)
+        around(own, "forward", self._copy_inputs)
+        around(own, "choose", self._copy_logits)
 
-    def copy_inputs(self, position: int, read: Mapping[str, Tensor]) -> None:
+    def _note_lengths(self, stock: Callable[..., list[Position]], *step: object) -> list[Position]:
+        positions = stock(*step)
+        self.lengths = positions[0].lengths
+        return positions
+
+    def _copy_inputs(
+        self, stock: Callable[..., object], position: Position, *rest: object
+    ) -> object:
+        number, views, _ = position
+        read = vars(views) | {"seq_lens": self._drafter.buffers.seq_lens[number]}
         for name in self._tensors.keys() & read:
-            self._tensors[name][position, : len(read[name])].copy_(read[name])
+            self._tensors[name][number, : len(read[name])].copy_(read[name])
+        return stock(position, *rest)
 
-    def copy_logits(self, position: int, logits: Tensor) -> None:
+    def _copy_logits(
+        self, stock: Callable[..., Tensor], logits: Tensor, position: Position
+    ) -> Tensor:
+        """Over the draft's own vocabulary."""
         sample = logits[:, sampled_columns(logits.shape[1])]
         rows, self._columns = sample.shape
-        self._tensors["logits"][position, :rows, : self._columns].copy_(sample)
+        self._tensors["logits"][position.number, :rows, : self._columns].copy_(sample)
         if not self._logits_only:
-            self._tensors["choices"][position, :rows].copy_(clarity(logits))
+            self._tensors["choices"][position.number, :rows].copy_(clarity(logits))
+        return stock(logits, position)

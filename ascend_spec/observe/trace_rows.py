@@ -23,9 +23,8 @@ class RecordedStep:
     number: int
     rank: int
     batch: ObservedBatch
-    lengths: KeyLengths | None  # the stock drafter has no taps
+    lengths: KeyLengths | None  # the host's loop has no taps
     tensors: dict[str, Tensor]
-    first_read: int = 0  # the first position whose inputs were copied
 
     def add_to(self, trace: Trace) -> None:
         seen, batch = {name: _to_host(tensor) for name, tensor in self.tensors.items()}, self.batch
@@ -65,8 +64,6 @@ class RecordedStep:
         self, lengths: KeyLengths, index: int, position: int, seen: _Seen
     ) -> dict[str, object]:
         """In the order in which one follows from another."""
-        if position < self.first_read:
-            return {}
         plan, layout = lengths.plan, lengths.sizes.layout
         first, count = (index, 1) if position else (plan.row_starts[index], plan.local_rows[index])
         keys = int(lengths.kv_lengths(position)[index])
@@ -109,7 +106,7 @@ class RecordedStep:
         self, lengths: KeyLengths, slots: np.ndarray, seen_positions: int
     ) -> list[StraySlot]:
         stray, plan, sizes = [], lengths.plan, lengths.sizes
-        for position in range(self.first_read, seen_positions):
+        for position in range(seen_positions):
             live = plan.num_reqs if position else plan.num_rows
             for row in range(live, lengths.shape.rows_at(position)):
                 if (slot := int(slots[position, row * sizes.layout.pcp_size])) >= 0:

@@ -38,7 +38,7 @@ class Tracer:
         if step.drafts is not None:
             tensors["drafts"] = step.drafts.clone()
         place = (self._steps_traced, self.rank, step.batch)
-        self._unread.append(RecordedStep(*place, _taps.lengths, tensors, _taps.first_read))
+        self._unread.append(RecordedStep(*place, _taps.lengths, tensors))
         self._steps_traced += 1
         if len(self._unread) >= _MOST_UNREAD_STEPS:
             self._read_steps()

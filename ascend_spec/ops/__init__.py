@@ -1,7 +1,4 @@
-"""The AscendC ops.
-
-After `load()`, they are torch.ops.ascend_spec.accept_tokens, .fill_metadata and .lookup_drafts.
-"""
+"""The AscendC ops. `load()` registers them as torch.ops.ascend_spec.*, for the core alone."""
 
 import functools
 import os

@@ -9,7 +9,7 @@ import torch
 
 from ascend_spec import ops
 
-KERNELS = ("accept_tokens", "fill_metadata")  # that the core launches in every step
+KERNELS = ("accept_tokens", "gather_verdict", "fill_metadata", "lookup_drafts")
 _FIELDS = ("scalar_accesses", "transfers", "bytes", "vector_instructions")  # standin/core.h
 
 
@@ -51,4 +51,4 @@ def last_launches() -> dict[str, dict[str, int]]:
         busiest = {field: max(column) for field, column in columns.items()}
         return busiest | {"cores": len(by_core), "bytes": sum(columns["bytes"])}
 
-    return {kernel: own for kernel in (*KERNELS, "lookup_drafts") if (own := of(kernel))}
+    return {kernel: own for kernel in KERNELS if (own := of(kernel))}

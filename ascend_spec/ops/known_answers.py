@@ -30,7 +30,8 @@ class _Case:
 
 
 _PLAN = [[2, 0, 0, 0, 0, 0, 0, 0], [0, 0, 14, 4, 3, -1, 0, 0], [4, 4, 3, 2, 0, 9, 0, 0]]
-_ACCEPTED = {"next_ids": [22, 9], "rejected": [2, 0], "seq_lens": [[18, 5], [17, 6], [18, 7]]}
+_WITH_SLOTS = [*_PLAN, [1, 0, 0, 0, 0, 0, 0, 0]]
+_VERDICT = {"next_ids": [22, 9], "rejected": [2, 0]}
 _TARGET_IDS = [20, 21, 30, 31, 40, 41]
 _TEXT = [16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 16, 17, 18, 19, 20]
 _ONE_RANK = {"world": 1, "rank": 0, "interleave": 1, "pcp_size": 1, "pcp_rank": 0}
@@ -45,26 +46,41 @@ _CASES = (
     _Case(
         "accept_tokens",
         inputs={"plan": _PLAN, "sampled": [[21, 22, -1, -1], [50, -1, -1, -1]]},
-        scalars={"vocab_size": 100, "max_model_len": 32},
-        outputs={**_ACCEPTED, "valid_counts": [2, 0]},
+        scalars={"vocab_size": 100},
+        outputs={**_VERDICT, "valid_counts": [2, 0]},
+    ),
+    _Case(
+        "gather_verdict",
+        inputs={
+            "plan": _WITH_SLOTS,
+            "lengths": [18, 5],
+            "kept": [5, 16],
+            "last_ids": [50, 22],
+            "prompt_ids": [9, 51],
+        },
+        scalars={"num_reqs": 2, "cores": 2},
+        outputs={**_VERDICT, "request_slots": [1, 0]},
     ),
     _Case(
         "fill_metadata",
         inputs={
             "plan": _PLAN,
-            **_ACCEPTED,
+            **_VERDICT,
             "target_ids": _TARGET_IDS,
             "source_table": [[7, 4], [5, 0]],
         },
         scalars={
             "num_rows": 6,
             "num_reqs": 2,
+            "num_positions": 3,
+            "verify_rows": 4,
             "max_model_len": 32,
             "block_size": 16,
             "cores": 2,
             **_ONE_RANK,
         },
         outputs={
+            "seq_lens": [[18, 5], [17, 6], [18, 7]],
             "input_ids": [21, 22, 22, 22, 41, 9],
             "sample_rows": [1, 5],
             "sample_sources": [0, 1],
@@ -78,16 +94,14 @@ _CASES = (
     _Case(
         "lookup_drafts",
         inputs={
-            "plan": [*_PLAN, [0, -1, 0, 0, 0, 0, 0, 0]],
-            "next_ids": _ACCEPTED["next_ids"],
-            "rejected": _ACCEPTED["rejected"],
+            "plan": _WITH_SLOTS,
+            **_VERDICT,
             "target_ids": _TARGET_IDS,
-            "tokens": [[60, 70], [61, 71], [62, 72]],
-            "history": [[len(_TEXT), *[0] * 42, *_TEXT, *[0] * (64 - len(_TEXT))]],
+            "history": [[0] * 106, [len(_TEXT), *[0] * 41, *_TEXT, *[0] * (64 - len(_TEXT))]],
             "tallies": [[[0, 0], [0, 0]]] * 2,
         },
-        scalars={"num_reqs": 2, "cores": 2},
-        outputs={"drafts": [[23, 24, 25], [70, 71, 72]]},
+        scalars={"num_reqs": 2, "num_guesses": 3, "is_blind": False, "cores": 2},
+        outputs={"drafts": [[23, 24, 25], [_UNSET] * 3]},
     ),
 )
 
@@ -128,5 +142,5 @@ def _fault(case: _Case) -> str | None:
 
 
 def _tensor(name: str, values: object) -> torch.Tensor:
-    dtype = torch.int64 if name in ("valid_counts", "tallies", "drafts") else torch.int32
-    return torch.tensor(values, dtype=dtype, device="cpu")
+    is_wide = name in ("valid_counts", "last_ids", "tallies", "drafts")
+    return torch.tensor(values, dtype=torch.int64 if is_wide else torch.int32, device="cpu")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 REACH = 32768  # the latest tokens of a request that are searched
 LONGEST_MATCH = 8  # a longer one counts as this long
@@ -42,7 +43,7 @@ class Chooser:
     """One request, for as long as it gains tokens in every step."""
 
     reach: int = REACH
-    fixed_match: int = 0  # if set, the lookup wins with any match that long, and with no other
+    is_blind: bool = False  # to the drafts of the model, as it must be if they are sampled
     source: str = ""  # of the latest drafts: "model" or "lookup"
     # How often a guess is right if those before it were. The lookup's goes by the match's length.
     model_rate: int = _CERTAIN * 3 // 4
@@ -53,17 +54,20 @@ class Chooser:
         self._modelled: Sequence[int] = ()
         self.looked_up: list[int] = []
 
-    def step(self, text: Sequence[int], modelled: Sequence[int]) -> list[int]:
-        """The drafts that follow `text`, given the model's. The text holds this step's tokens."""
+    def step(self, text: Sequence[int], modelled: Sequence[int], most: int = 0) -> list[int]:
+        """The drafts that follow `text`, given the model's, among which -1 is none.
+
+        The text holds this step's tokens. The lookup guesses `most`, if the model has made fewer.
+        """
         self._learn(text[self._known :])
         self._known, self._modelled = len(text), modelled
-        self._match, self.looked_up = look_up(text[-self.reach :], len(modelled))
+        self._match, self.looked_up = look_up(text[-self.reach :], most or len(modelled))
         self.source = "lookup" if self._prefers_lookup() else "model"
-        return list(self.looked_up if self.source == "lookup" else modelled)
+        return list(self.looked_up[: len(modelled)] if self.source == "lookup" else modelled)
 
     def _learn(self, gained: Sequence[int]) -> None:
         """Each source is judged up to its first wrong guess, whichever of them was verified."""
-        for is_right in _verdicts(self._modelled, gained):
+        for is_right in _verdicts([*takewhile(lambda guess: guess >= 0, self._modelled)], gained):
             self.model_rate = _updated(self.model_rate, is_right, _MODEL_MEMORY)
         for at, is_right in enumerate(_verdicts(self.looked_up, gained)):
             match = min(self._match + at, LONGEST_MATCH)
@@ -71,11 +75,15 @@ class Chooser:
 
     def _prefers_lookup(self) -> bool:
         """Only the first guess in which they differ counts. By then the match is longer."""
-        if self.fixed_match or not self._match:
-            return self._match >= max(self.fixed_match, 1)
+        if not self._match:
+            return False
+        if self.is_blind:
+            return self.lookup_rates[self._match] > self.model_rate
         agreed = shared_start(self._modelled, self.looked_up)
+        if agreed == len(self._modelled):
+            return False
         rate = self.lookup_rates[min(self._match + agreed, LONGEST_MATCH)]
-        return agreed < len(self._modelled) and rate > self.model_rate
+        return rate > self.model_rate or self._modelled[agreed] < 0
 
 
 def _verdicts(guesses: Sequence[int], gained: Sequence[int]) -> list[bool]:

@@ -73,4 +73,4 @@ def generate(
 
 def graph_replays(engine: Ranks) -> int:
     by_rank = engine.call_all("ask_workers", "ascend_spec_stats")
-    return sum(workers[0]["graph_replays"] for workers in by_rank)
+    return sum(workers[-1]["graph_replays"] for workers in by_rank)

@@ -4,13 +4,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+from ascend_spec_graph.patching import temporarily
 
 _ATTENTION_UPDATES = (
     "npu::npu_fused_infer_attention_score.out",
@@ -90,7 +91,7 @@ def counting_cost() -> Iterator[Cost]:
 
     with ExitStack() as stack:
         for owner in (npu, npu.Event, npu.Stream):
-            stack.enter_context(patch.object(owner, "synchronize", counted(owner.synchronize)))
+            stack.enter_context(temporarily(owner, "synchronize", counted(owner.synchronize)))
         stack.enter_context(_counting_triton(cost))
         stack.enter_context(_OpCounter(cost))
         yield cost
@@ -106,7 +107,7 @@ def _counting_triton(cost: Cost) -> AbstractContextManager[object]:
         cost.ops.append(f"triton::{getattr(kernel, '__name__', type(kernel).__name__)}")
         return launcher(kernel, grid)
 
-    return patch.object(jit.KernelInterface, "__getitem__", counted)
+    return temporarily(jit.KernelInterface, "__getitem__", counted)
 
 
 @contextmanager
@@ -126,5 +127,5 @@ def recording_collectives(log: list[tuple[str, tuple[int, ...]]]) -> Iterator[No
     sent_argument |= {"broadcast": 0, "reduce_scatter_tensor": 1}
     with ExitStack() as stack:
         for name, sent in sent_argument.items():
-            stack.enter_context(patch.object(torch.distributed, name, recorded(name, sent)))
+            stack.enter_context(temporarily(torch.distributed, name, recorded(name, sent)))
         yield

@@ -1,7 +1,9 @@
 """A graph whose host-side arguments are supplied after each launch."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -18,11 +20,18 @@ class UpdatableGraph:
     The graph holds addresses only: the caller keeps alive whatever `work` touched.
     """
 
-    def __init__(self, work: Callable[[], None], resources: GraphResources) -> None:
+    def __init__(
+        self,
+        work: Callable[[], None],
+        resources: GraphResources,
+        graph: Any = None,
+        capturing: Callable[..., AbstractContextManager[object]] | None = None,
+    ) -> None:
+        """A runner may have its own subclass of NPUGraph, and its own `torch.npu.graph`."""
         self._npu = torch.get_device_module("npu")
-        self._graph = self._npu.NPUGraph()
+        self._graph = self._npu.NPUGraph() if graph is None else graph
         self._update_stream = resources.update_stream
-        with self._npu.graph(self._graph, pool=resources.pool):
+        with (capturing or self._npu.graph)(self._graph, pool=resources.pool):
             work()
 
     def replay(self, update: Callable[[torch.Stream], None]) -> None:

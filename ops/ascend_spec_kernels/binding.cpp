@@ -39,6 +39,11 @@ class Checker {
     return data;
   }
 
+  // With each request's slot after the rows.
+  uint8_t* PlanWithSlots(const Tensor& plan, int64_t numReqs) const {
+    return Plan(plan, numReqs + (numReqs + kPlanFields - 1) / kPlanFields);
+  }
+
   int32_t Within(const char* name, int64_t value, int64_t least, int64_t most = INT32_MAX) const {
     Require(least <= value && value <= most, name, " must lie in [", least, ", ", most,
             "], but is ", value);
@@ -69,8 +74,7 @@ class Checker {
 };
 
 void AcceptTokens(const Tensor& plan, const Tensor& sampled, const Tensor& nextIds,
-                  const Tensor& validCounts, const Tensor& rejected, const Tensor& seqLens,
-                  int64_t vocabSize, int64_t maxModelLen) {
+                  const Tensor& validCounts, const Tensor& rejected, int64_t vocabSize) {
   const Checker check("accept_tokens", plan);
   AcceptBuffers at;
   at.sampled = check.Buffer("sampled", sampled, {1, 1});
@@ -79,30 +83,49 @@ void AcceptTokens(const Tensor& plan, const Tensor& sampled, const Tensor& nextI
   at.nextIds = check.Buffer("next_ids", nextIds, {numReqs});
   at.validCounts = check.Buffer("valid_counts", validCounts, {numReqs}, at::kLong);
   at.rejected = check.Buffer("rejected", rejected, {numReqs});
-  at.seqLens = check.Buffer("seq_lens", seqLens, {1, numReqs});
 
   AcceptArgs args;
   args.numReqs = numReqs;
   args.sampledWidth = sampled.size(1);
   args.vocabSize = check.Within("vocab_size", vocabSize, 1);
-  args.maxModelLen = check.Within("max_model_len", maxModelLen, 1);
-  args.numPositions = check.Within("the number of positions", seqLens.size(0), 1, kMaxPositions);
-  args.maxReqs = seqLens.size(1);
   check.Launch([=](void* stream) { LaunchAcceptTokens(stream, at, args); });
 }
 
-void FillMetadata(const Tensor& plan, const Tensor& seqLens, const Tensor& nextIds,
-                  const Tensor& rejected, const Tensor& targetIds, const Tensor& sourceTable,
+void GatherVerdict(const Tensor& plan, const Tensor& lengths, const Tensor& kept,
+                   const Tensor& lastIds, const Tensor& promptIds, const Tensor& nextIds,
+                   const Tensor& rejected, const Tensor& slots, int64_t numReqs, int64_t cores) {
+  const Checker check("gather_verdict", plan);
+  VerdictArgs args;
+  args.numReqs = check.Within("num_reqs", numReqs, 1);
+  check.Within("cores", cores, 1, kMaxCores);
+
+  VerdictBuffers at;
+  at.plan = check.PlanWithSlots(plan, numReqs);
+  at.lengths = check.Buffer("lengths", lengths, {numReqs});
+  at.kept = check.Buffer("kept", kept, {1});
+  args.numSlots = kept.size(0);
+  at.lastIds = check.Buffer("last_ids", lastIds, {args.numSlots}, at::kLong);
+  at.promptIds = check.Buffer("prompt_ids", promptIds, {args.numSlots});
+  at.nextIds = check.Buffer("next_ids", nextIds, {numReqs});
+  at.rejected = check.Buffer("rejected", rejected, {numReqs});
+  at.slots = check.Buffer("request_slots", slots, {numReqs});
+  check.Launch([=](void* stream) { LaunchGatherVerdict(cores, stream, at, args); });
+}
+
+void FillMetadata(const Tensor& plan, const Tensor& nextIds, const Tensor& rejected,
+                  const Tensor& targetIds, const Tensor& sourceTable, const Tensor& seqLens,
                   const Tensor& inputIds, const Tensor& sampleRows, const Tensor& sampleSources,
                   const Tensor& positions, const Tensor& slots, const Tensor& blockTables,
                   const Tensor& visibleKeys, const Tensor& exactRows, int64_t numRows,
-                  int64_t numReqs, int64_t maxModelLen, int64_t blockSize, int64_t world,
-                  int64_t rank, int64_t interleave, int64_t pcpSize, int64_t pcpRank,
-                  int64_t cores) {
+                  int64_t numReqs, int64_t numPositions, int64_t verifyRows, int64_t maxModelLen,
+                  int64_t blockSize, int64_t world, int64_t rank, int64_t interleave,
+                  int64_t pcpSize, int64_t pcpRank, int64_t cores) {
   const Checker check("fill_metadata", plan);
   MetadataArgs args;
   args.numReqs = check.Within("num_reqs", numReqs, 1);
   args.numRows = check.Within("num_rows", numRows, numReqs);
+  args.numPositions = check.Within("num_positions", numPositions, 1, kMaxPositions);
+  args.verifyRows = check.Within("verify_rows", verifyRows, 1, kMaxPositions + 1);
   args.blockSize = check.Within("block_size", blockSize, 1);
   args.world = check.Within("world", world, 1, INT32_MAX / blockSize);
   args.rank = check.Within("rank", rank, 0, world - 1);
@@ -114,7 +137,7 @@ void FillMetadata(const Tensor& plan, const Tensor& seqLens, const Tensor& nextI
 
   MetadataBuffers at;
   at.plan = check.Plan(plan, numReqs);
-  at.seqLens = check.Buffer("seq_lens", seqLens, {1, numReqs});
+  at.seqLens = check.Buffer("seq_lens", seqLens, {numPositions, numReqs});
   at.nextIds = check.Buffer("next_ids", nextIds, {numReqs});
   at.rejected = check.Buffer("rejected", rejected, {numReqs});
   at.targetIds = check.Buffer("target_ids", targetIds, {1});
@@ -122,11 +145,10 @@ void FillMetadata(const Tensor& plan, const Tensor& seqLens, const Tensor& nextI
   at.inputIds = check.Buffer("input_ids", inputIds, {numRows});
   at.sampleRows = check.Buffer("sample_rows", sampleRows, {numReqs});
   at.sampleSources = check.Buffer("sample_sources", sampleSources, {numReqs});
-  at.positions = check.Buffer("positions", positions, {seqLens.size(0), numRows});
-  at.slots = check.Buffer("slots", slots, {seqLens.size(0), numRows * pcpSize});
-  at.blockTables = check.Buffer("block_tables", blockTables, {seqLens.size(0), numReqs, 1});
+  at.positions = check.Buffer("positions", positions, {numPositions, numRows});
+  at.slots = check.Buffer("slots", slots, {numPositions, numRows * pcpSize});
+  at.blockTables = check.Buffer("block_tables", blockTables, {numPositions, numReqs, 1});
 
-  args.numPositions = check.Within("the number of positions", seqLens.size(0), 1, kMaxPositions);
   args.maxReqs = seqLens.size(1);
   args.maxRows = positions.size(1);
   args.tableWidth = sourceTable.size(1);
@@ -135,38 +157,38 @@ void FillMetadata(const Tensor& plan, const Tensor& seqLens, const Tensor& nextI
   check.Require(blockTables.size(1) == args.maxReqs && blockTables.size(2) == args.tableWidth,
                 "block_tables must have seq_lens' requests and source_table's width");
 
-  const int64_t verifyRows = args.numPositions + 1;
   const int64_t tableTokens = std::min<int64_t>(args.tableWidth * blockSize * world, INT32_MAX);
   args.maxModelLen = check.Within("max_model_len", maxModelLen, 1, tableTokens);
   check.Require(blockSize >= verifyRows, "a block must hold the ", verifyRows, " verified rows");
   at.visibleKeys = check.Buffer("visible_keys", visibleKeys, {args.numPositions, 1});
   at.exactRows = check.Buffer("exact_rows", exactRows, {args.numPositions, 1});
   check.Require(visibleKeys.size(1) == args.maxReqs * verifyRows,
-                "visible_keys must have K + 1 entries for each of seq_lens' requests");
+                "visible_keys must have verify_rows entries for each of seq_lens' requests");
   check.Require(exactRows.size(1) == args.maxReqs, "exact_rows must be shaped like seq_lens");
   check.Launch([=](void* stream) { LaunchFillMetadata(cores, stream, at, args); });
 }
 
 void LookupDrafts(const Tensor& plan, const Tensor& nextIds, const Tensor& rejected,
-                  const Tensor& targetIds, const Tensor& tokens, const Tensor& history,
-                  const Tensor& tallies, const Tensor& drafts, int64_t numReqs, int64_t cores) {
+                  const Tensor& targetIds, const Tensor& history, const Tensor& tallies,
+                  const Tensor& drafts, int64_t numReqs, int64_t numGuesses, bool isBlind,
+                  int64_t cores) {
   const Checker check("lookup_drafts", plan);
   LookupArgs args;
   args.numReqs = check.Within("num_reqs", numReqs, 1);
   check.Within("cores", cores, 1, kMaxCores);
 
   LookupBuffers at;
-  at.plan = check.Plan(plan, numReqs + (numReqs + kPlanFields - 1) / kPlanFields);
+  at.plan = check.PlanWithSlots(plan, numReqs);
   at.nextIds = check.Buffer("next_ids", nextIds, {numReqs});
   at.rejected = check.Buffer("rejected", rejected, {numReqs});
   at.targetIds = check.Buffer("target_ids", targetIds, {1});
-  at.tokens = check.Buffer("tokens", tokens, {1, numReqs});
   at.history = check.Buffer("history", history, {1, kHistoryHeader + 2});
   at.tallies = check.Buffer("tallies", tallies, {numReqs, 2, 2}, at::kLong);
   at.drafts = check.Buffer("drafts", drafts, {numReqs, 1}, at::kLong);
 
-  args.numPositions = check.Within("the number of positions", tokens.size(0), 1, kMaxPositions);
-  args.maxReqs = tokens.size(1);
+  args.numDrafts = check.Within("the number of drafts", drafts.size(1), 1, kMaxPositions);
+  args.numGuesses = check.Within("num_guesses", numGuesses, 0, args.numDrafts);
+  args.isBlind = isBlind;
   args.numTargetIds = targetIds.size(0);
   args.historyRows = history.size(0);
   const int64_t rings = history.size(1) - kHistoryHeader;
@@ -174,12 +196,12 @@ void LookupDrafts(const Tensor& plan, const Tensor& nextIds, const Tensor& rejec
                 " values and two equal rings");
   args.reach = check.Within("the size of a ring", rings / 2, 1, kMaxReach);
   check.Require(tallies.numel() == tallies.size(0) * kTallies, "a row of tallies must be 2 by 2");
-  check.Require(drafts.size(1) == args.numPositions, "drafts must have a column for each position");
   check.Launch([=](void* stream) { LaunchLookupDrafts(cores, stream, at, args); });
 }
 
 void Implement(torch::Library& library) {
   library.impl("accept_tokens", AcceptTokens);
+  library.impl("gather_verdict", GatherVerdict);
   library.impl("fill_metadata", FillMetadata);
   library.impl("lookup_drafts", LookupDrafts);
 }
@@ -187,18 +209,22 @@ void Implement(torch::Library& library) {
 TORCH_LIBRARY(ascend_spec, library) {
   library.def(
       "accept_tokens(Tensor plan, Tensor sampled, Tensor(a!) next_ids, Tensor(b!) valid_counts,"
-      " Tensor(c!) rejected, Tensor(d!) seq_lens, int vocab_size, int max_model_len) -> ()");
+      " Tensor(c!) rejected, int vocab_size) -> ()");
   library.def(
-      "fill_metadata(Tensor plan, Tensor seq_lens, Tensor next_ids, Tensor rejected,"
-      " Tensor target_ids, Tensor source_table, Tensor(a!) input_ids, Tensor(b!) sample_rows,"
-      " Tensor(c!) sample_sources, Tensor(d!) positions, Tensor(e!) slots,"
-      " Tensor(f!) block_tables, Tensor(g!) visible_keys, Tensor(h!) exact_rows, int num_rows,"
-      " int num_reqs, int max_model_len, int block_size, int world, int rank,"
-      " int interleave, int pcp_size, int pcp_rank, int cores) -> ()");
+      "gather_verdict(Tensor plan, Tensor lengths, Tensor kept, Tensor last_ids, Tensor prompt_ids,"
+      " Tensor(a!) next_ids, Tensor(b!) rejected, Tensor(c!) request_slots, int num_reqs,"
+      " int cores) -> ()");
+  library.def(
+      "fill_metadata(Tensor plan, Tensor next_ids, Tensor rejected, Tensor target_ids,"
+      " Tensor source_table, Tensor(a!) seq_lens, Tensor(b!) input_ids, Tensor(c!) sample_rows,"
+      " Tensor(d!) sample_sources, Tensor(e!) positions, Tensor(f!) slots,"
+      " Tensor(g!) block_tables, Tensor(h!) visible_keys, Tensor(i!) exact_rows, int num_rows,"
+      " int num_reqs, int num_positions, int verify_rows, int max_model_len, int block_size,"
+      " int world, int rank, int interleave, int pcp_size, int pcp_rank, int cores) -> ()");
   library.def(
       "lookup_drafts(Tensor plan, Tensor next_ids, Tensor rejected, Tensor target_ids,"
-      " Tensor tokens, Tensor(a!) history, Tensor(b!) tallies, Tensor(c!) drafts, int num_reqs,"
-      " int cores) -> ()");
+      " Tensor(a!) history, Tensor(b!) tallies, Tensor(c!) drafts, int num_reqs, int num_guesses,"
+      " bool is_blind, int cores) -> ()");
 }
 
 TORCH_LIBRARY_IMPL(ascend_spec, PrivateUse1, library) { Implement(library); }

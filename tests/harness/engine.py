@@ -17,7 +17,7 @@ import pytest
 import torch
 import torch_npu
 
-from ascend_spec.hosts.common import adapter, fixes
+from ascend_spec.hosts.common import adapter, fixing
 from ascend_spec.observe.against_reference import load_reference
 from ascend_spec.observe.engine import EngineProcess
 from ascend_spec.reference.tiny_models import build_pair
@@ -25,7 +25,7 @@ from tests.models.as_published import draft_as_published, target_as_published
 
 EMULATED = hasattr(torch_npu, "emulator_counters")
 RUNNER_V2 = adapter.release() == "0.35.0"
-PROBE = "tests.runner_v2.probe.Probe" if RUNNER_V2 else "tests.harness.probe.Probe"
+PROBE = f"tests.harness.probe_v{2 if RUNNER_V2 else 1}.Probe"
 BLOCK = 128
 TOKEN_BUDGET = 128
 MAX_STEPS_A_REQUEST = 400
@@ -265,7 +265,7 @@ def _inspect_models_in_forks():
 def leave_out(fix):
     """Before the engine starts."""
     if fix:
-        module = fixes.by_name()[fix]
+        module = fixing.by_name()[fix]
         for owner in ("worker", "models", "runner", "scheduler", "client"):
             setattr(module, f"apply_to_{owner}", lambda owner: None)
 

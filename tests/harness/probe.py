@@ -1,4 +1,4 @@
-"""A vLLM worker extension that watches the drafter from inside the real engine.
+"""What the probes of both hosts share. Each is a vLLM worker extension inside the real engine.
 
 It copies what it sees on the device and reads it afterwards, so it adds no wait that could hide
 an ordering fault.
@@ -6,117 +6,29 @@ an ordering fault.
 
 import hashlib
 import os
-from contextlib import ExitStack, nullcontext
-from datetime import timedelta
-from unittest.mock import patch
 
 import torch
 import torch_npu
 from torch.utils._pytree import tree_leaves
-from vllm.distributed import get_dp_group
-from vllm_ascend.utils import should_skip_allreduce_across_dp_group
 
 from ascend_spec.observe.taps import Taps
 from ascend_spec_graph.audit import AddressAudit
-from ascend_spec_graph.cost import counting_cost, recording_collectives
+from ascend_spec_graph.cost import recording_collectives
 from tests.harness import sabotage
-from tests.harness.engine import EMULATED, WITHOUT_FIX, leave_out, on_host
+from tests.harness.engine import WITHOUT_FIX, leave_out, on_host
 
 TAPS = Taps(logits_only=True)
 leave_out(os.environ.get(WITHOUT_FIX))
 
 
-def _meet_the_other_ranks(runner, for_a_dense_draft):
-    """The host's exchange is on the CPU, with no name and half an hour's patience."""
-    if runner.dp_size == 1 or should_skip_allreduce_across_dp_group(
-        runner.vllm_config, bool(for_a_dense_draft)
-    ):
-        return
-    group, callers = get_dp_group().cpu_group, [None] * runner.dp_size
-    own = "the target's exchange" if for_a_dense_draft is None else "the draft's exchange"
-    torch.distributed.monitored_barrier(group, timedelta(seconds=60))
-    torch.distributed.all_gather_object(callers, own, group)
-    assert len(set(callers)) == 1, f"the ranks are at {callers}"
+def tapped():
+    taps = TAPS.snapshot()
+    logits = taps["logits"].transpose(0, 1) if taps else None
+    return {"logits": logits} | {name: taps.get(name) for name in ("modelled", "looked_up")}
 
 
-class Probe(sabotage.Saboteur):
-    def start_recording(self, count_ops=False):
-        runner = self.model_runner
-        self.steps, self.patches = [], ExitStack()
-        propose, agree = runner.propose_draft_token_ids, runner._sync_metadata_across_dp
-        sample = runner._sample
-        agreements, collectives = [], []
-        self.patches.enter_context(self._counting_blocking_uploads())
-        self.patches.enter_context(recording_collectives(collectives))
-
-        def recorded_agree(*args, **kwargs):
-            agreements.append(kwargs.get("is_draft_model"))
-            _meet_the_other_ranks(runner, kwargs.get("is_draft_model"))
-            return agree(*args, **kwargs)
-
-        def recorded_sample(*args):
-            with counting_cost() if count_ops else nullcontext() as self.sampling_cost:
-                return sample(*args)
-
-        def recorded_propose(sampled, sampling, scheduled, verified, *args):
-            agreements.clear()
-            before = len(collectives)
-            replays = self._replays()
-            with counting_cost() if count_ops else nullcontext() as cost:
-                drafts = propose(sampled, sampling, scheduled, verified, *args)
-            taps = TAPS.snapshot()
-            logits = taps.get("logits")
-            ids = list(runner.input_batch.req_ids)
-            self.steps.append(
-                {
-                    "requests": ids,
-                    "offered": verified.num_draft_tokens if verified else [0] * len(ids),
-                    "offered_ids": verified and verified.draft_token_ids.clone(),
-                    "scheduled": [scheduled.num_scheduled_tokens[name] for name in ids],
-                    "mid_prompt": runner.discard_request_mask.np[: len(ids)].tolist(),
-                    "sampled": sampled.clone(),
-                    "drafts": drafts.clone(),
-                    "modelled": taps.get("modelled"),
-                    "looked_up": taps.get("looked_up"),
-                    "logits": logits if logits is None else logits.transpose(0, 1),
-                    "uniform_decode": args[-1].uniform,
-                    "in_prompt": [
-                        runner.requests[name].num_computed_tokens
-                        < runner.requests[name].num_prompt_tokens
-                        for name in ids
-                    ],
-                    "blocking_uploads": self.blocking_uploads,
-                    "replayed": self._replays() > replays,
-                    "preempted": len(scheduled.preempted_req_ids or ()),
-                    "agreements": list(agreements),
-                    "cost": cost,
-                    "sampling_cost": self.sampling_cost,
-                    "target_collectives": collectives[:before],
-                    "draft_collectives": collectives[before:],
-                }
-            )
-            collectives.clear()
-            return drafts
-
-        self.patches.enter_context(
-            patch.object(runner, "propose_draft_token_ids", recorded_propose)
-        )
-        self.patches.enter_context(patch.object(runner, "_sync_metadata_across_dp", recorded_agree))
-        self.patches.enter_context(patch.object(runner, "_sample", recorded_sample))
-
-    def _counting_blocking_uploads(self):
-        """While the runner prepares a step's inputs."""
-        prepare = self.model_runner._prepare_inputs
-
-        def so_far():
-            return self.device_counters()["blocking_host_to_device_copies"] if EMULATED else 0
-
-        def counted(*args):
-            before, prepared = so_far(), prepare(*args)
-            self.blocking_uploads = so_far() - before
-            return prepared
-
-        return patch.object(self.model_runner, "_prepare_inputs", counted)
+class SharedProbe(sabotage.Saboteur):
+    """A subclass gives `own_drafter()`, `start_recording` and `capture_again`."""
 
     def stop_recording(self):
         self.patches.close()
@@ -124,12 +36,12 @@ class Probe(sabotage.Saboteur):
 
     def _replays(self):
         """Not by `ascend_spec_stats`, which waits for the device if the lookup is on."""
-        core = getattr(self.model_runner.drafter, "core", None)  # the stock drafter has none
-        return core.stats.replays_by_size.total() if core else 0
+        stats = getattr(self.model_runner, "draft_stats", None)  # only with the plugin on
+        return stats().replays_by_size.total() if stats else 0
 
     def _read_by_graphs(self):
-        proposer = self.model_runner.drafter
-        return {"buffers": proposer.core.buffers, "host": proposer._read_by_graphs()}
+        drafter = self.own_drafter()
+        return {"buffers": drafter.core.buffers, "runner": drafter.read_by_graphs()}
 
     def note_addresses(self):
         self.addresses = AddressAudit(self._read_by_graphs())
@@ -138,7 +50,7 @@ class Probe(sabotage.Saboteur):
         self.addresses.check(self._read_by_graphs())
 
     def drafter_class(self):
-        return type(self.model_runner.drafter).__name__
+        return type(self.own_drafter()).__name__
 
     def device_counters(self):
         return torch_npu.emulator_counters()
@@ -149,16 +61,11 @@ class Probe(sabotage.Saboteur):
     def kv_digest(self):
         digest = hashlib.sha256()
         for cache in tree_leaves(self.model_runner.kv_caches):
-            digest.update(cache.cpu().view(torch.uint8).numpy())
+            digest.update(self.real_blocks(cache).cpu().contiguous().view(torch.uint8).numpy())
         return digest.hexdigest()
 
-    def idle_step(self):
-        """What an idle data-parallel rank does. Returns the drafter's agreement calls."""
-        runner = self.model_runner
-        agree = runner._sync_metadata_across_dp
-        with patch.object(runner, "_sync_metadata_across_dp", side_effect=agree) as spy:
-            self.execute_dummy_batch()
-        return sum("is_draft_model" in call.kwargs for call in spy.call_args_list)
+    def real_blocks(self, cache):
+        return cache
 
     def collectives_in_draft_graphs(self):
         log = []

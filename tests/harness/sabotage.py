@@ -5,7 +5,6 @@ from dataclasses import replace
 from unittest.mock import patch
 
 import torch
-from vllm.config import CUDAGraphMode
 
 from ascend_spec.core.buffers import DraftBuffers
 from ascend_spec.core.lookup import HEADER
@@ -30,9 +29,9 @@ def poison(drafter, name, position, value):
         if torch.npu.is_current_stream_capturing():
             (buffer if position is None else buffer[position]).fill_(value)
 
-    def spoil_then_fill(shape):
+    def spoil_then_fill(*sizes):
         spoil()
-        fill_metadata(shape)
+        fill_metadata(*sizes)
 
     def spoil_then_forward(at, *args):
         if at.number == position + 1:
@@ -41,7 +40,7 @@ def poison(drafter, name, position, value):
 
     if name == "tokens":
         return patch.object(core, "forward", spoil_then_forward)
-    if name in ("plan", "seq_lens", "next_ids", "rejected", "states"):  # written before the graph
+    if name in ("plan", "next_ids", "rejected", "states"):  # written before the graph
         return patch.object(core, "fill_metadata", spoil_then_fill)
     return _after_fill_in_graphs(drafter, lambda buffers, shape: spoil())
 
@@ -80,8 +79,8 @@ def poison_when_eager(drafter, name):
     """For a buffer that only context parallelism reads."""
     core, fill_metadata = drafter.core, drafter.core.fill_metadata
 
-    def fill_then_spoil(shape):
-        fill_metadata(shape)
+    def fill_then_spoil(shape, positions):
+        fill_metadata(shape, positions)
         getattr(core.buffers, name).zero_()
 
     return patch.object(core, "fill_metadata", fill_then_spoil)
@@ -90,7 +89,10 @@ def poison_when_eager(drafter, name):
 @_fault(after_capture=True)
 @contextmanager
 def no_draft_graphs(drafter):
-    with patch.object(drafter.core, "graphs", {}), patch.object(drafter, "use_cuda_graph", False):
+    with (
+        patch.object(drafter.core, "graphs", []),
+        patch.object(drafter, "use_cuda_graph", False, create=True),
+    ):
         yield
 
 
@@ -147,8 +149,8 @@ def poison_stale_slots(drafter, scripts, sentinels=True):
 def _after_fill_in_graphs(drafter, spoil):
     core, fill_metadata = drafter.core, drafter.core.fill_metadata
 
-    def fill_then_spoil(shape):
-        fill_metadata(shape)
+    def fill_then_spoil(shape, positions):
+        fill_metadata(shape, positions)
         if torch.npu.is_current_stream_capturing():
             spoil(core.buffers, shape)
 
@@ -199,7 +201,7 @@ def slip(drafter, what):
 @_fault(after_capture=True)
 def share_history(drafter):
     """Two requests swap their rows of the history once they have joined."""
-    lookup, place = drafter.core.lookup, drafter.core.lookup.place
+    lookup, place = drafter._slots, drafter._slots.place
 
     def swapped(names, restarted, text):
         rows = place(names, restarted, text)
@@ -208,10 +210,10 @@ def share_history(drafter):
     return patch.object(lookup, "place", swapped)
 
 
-@_fault(after_capture=True)
-def fix_the_rule(drafter):
-    """The lookup wins with any match at all."""
-    return patch.object(drafter.core.lookup, "fixed_match", 1)
+@_fault(after_capture=False)
+def blind_choice(drafter):
+    """The source is chosen without a look at the model's drafts."""
+    return patch.object(drafter.core.lookup, "_is_blind", True)
 
 
 SLIPS = ("stale table", "length", "slot", "position")
@@ -223,7 +225,7 @@ class Saboteur:
     def sabotage(self, name, *args):
         self.undo_sabotage = ExitStack()
         fault = globals()[name]
-        self.undo_sabotage.enter_context(fault(self.model_runner.drafter, *args))
+        self.undo_sabotage.enter_context(fault(self.own_drafter(), *args))
         self.in_graphs = not fault.after_capture
         if self.in_graphs:
             self._recapture()
@@ -234,11 +236,11 @@ class Saboteur:
             self._recapture()
 
     def first_requests_history(self, length):
-        lookup = self.model_runner.drafter.core.lookup
-        return lookup.history[lookup._rows[0], HEADER : HEADER + length].tolist()
+        lookup = self.own_drafter().core.lookup
+        return lookup.history[lookup.rows[0], HEADER : HEADER + length].tolist()
 
     def _recapture(self):
-        drafter = self.model_runner.drafter
-        old, drafter.core.graphs = drafter.core.graphs, {}
-        for shape in old:
-            drafter.dummy_run(shape.rows, shape.reqs, CUDAGraphMode.FULL)
+        core = self.own_drafter().core
+        old, core.graphs = core.graphs, []
+        for graph in reversed(old):
+            self.capture_again(graph.shape, graph.passes)

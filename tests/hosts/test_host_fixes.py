@@ -8,7 +8,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from ascend_spec.hosts.common import fixes
+from ascend_spec.hosts.common import fixing
 from demo.server import serve
 from tests.harness import hand_over, lossless, workloads
 from tests.harness.compare import assert_output_is_the_targets
@@ -22,7 +22,7 @@ IN_OTHER_MODULES = {  # as is every fix of the other folders
 }
 FIXES = [
     path.stem
-    for path in fixes.FILES
+    for path in fixing.FILES
     if path.parent.name in ("parallel", "sampling", "scheduler")
     and path.stem not in IN_OTHER_MODULES
 ]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from ascend_spec.hosts.common import fixes
+from ascend_spec.hosts.common import fixing
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.reference.tiny_models import EOS
 from tests.contract.rows.experts import FLASHCOMM
@@ -260,7 +260,7 @@ FAULTS = [
 
 
 def test_every_fix_is_shown_to_be_needed():
-    assert {path.stem for path in fixes.FILES if path.parent.name == "hybrid"} <= {
+    assert {path.stem for path in fixing.FILES if path.parent.name == "hybrid"} <= {
         "whole_embedding",
         "trimmed_blocks",  # in test_hybrid_mooncake.py
         *(fix for fix, *_ in FAULTS),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ascend_spec.hosts.common import adapter, fixes, pins
+from ascend_spec.hosts.common import adapter, fixing, pins
 from ascend_spec.hosts.common.sources import INSTALLED, Sources
 from tests import upgrade
 from tests.harness.engine import Setup, run_in_child
@@ -58,9 +58,9 @@ def test_the_locks_are_current():
     assert [name for name in lock if not any(own.get(name) for own in of_any_host)] == []
 
 
-@pytest.mark.parametrize("path", fixes.FILES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", fixing.FILES, ids=lambda path: path.stem)
 def test_a_fix_names_what_it_wraps_and_has_a_test(path):
-    declared = fixes.by_name()[path.stem].RELIES_ON
+    declared = fixing.by_name()[path.stem].RELIES_ON
     wrapped = re.findall(r'around\(\s*[\w.]+,\s*"(\w+)"', path.read_text())
     assert declared
     assert set(wrapped) <= {re.split("[:.]", name)[-1] for name in declared}
@@ -68,7 +68,7 @@ def test_a_fix_names_what_it_wraps_and_has_a_test(path):
 
 
 def test_no_two_fixes_share_a_name():
-    assert len({path.stem for path in fixes.FILES}) == len(fixes.FILES)
+    assert len({path.stem for path in fixing.FILES}) == len(fixing.FILES)
 
 
 def _change(function):

@@ -23,7 +23,7 @@ from vllm.v1.engine.parallel_sampling import ParentRequest
 from vllm.v1.metrics.stats import IterationStats
 from vllm.v1.outputs import LogprobsLists, LogprobsTensors
 
-from ascend_spec.hosts.common import fixes as all_fixes
+from ascend_spec.hosts.common import fixing
 from ascend_spec.observe.runs import EngineFailed
 from ascend_spec.reference.tiny_models import END_THINK, EOS, THINK, VOCAB
 from tests.harness import lossless
@@ -37,7 +37,7 @@ only_on_0_23 = pytest.mark.skipif(RUNNER_V2, reason="runner_v2/ or differential/
 
 def of_this_host(*names):
     """Those of these fixes that it gets. The others are not imported."""
-    paths = [path.with_suffix("") for path in all_fixes.FILES if path.stem in names]
+    paths = [path.with_suffix("") for path in fixing.FILES if path.stem in names]
     return [importlib.import_module(".".join(path.parts[-6:])) for path in paths]
 
 

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import torch
 
 from tests.harness.engine import Setup
-from tests.runner_v2.probe import Probe
+from tests.harness.probe_v2 import Probe
 
 
 @dataclass(frozen=True)
@@ -33,5 +33,5 @@ class Scripting(Probe):
                 )
             return drafts
 
-        self.faults = ExitStack()
-        self.faults.enter_context(patch.object(speculator, "propose", scripted))
+        self.undo_sabotage, self.in_graphs = ExitStack(), False
+        self.undo_sabotage.enter_context(patch.object(speculator, "propose", scripted))

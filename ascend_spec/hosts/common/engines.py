@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import wait
-from unittest.mock import patch
 
 from vllm import EngineArgs, LLMEngine
 from vllm.config import VllmConfig
@@ -15,6 +14,7 @@ from vllm.v1.core.sched.interface import SchedulerInterface
 
 from ascend_spec.hosts.common import adapter, traits
 from ascend_spec.hosts.common.wrapping import around
+from ascend_spec_graph.patching import temporarily
 
 
 def rehearse_launch(
@@ -25,7 +25,7 @@ def rehearse_launch(
     `note` gets its config, if any.
     """
     install = adapter.load("install")
-    from ascend_spec.hosts.common import fixes  # it needs a host that we know
+    from ascend_spec.hosts.common import fixing  # it needs a host that we know
 
     def create() -> VllmConfig:
         stock = EngineArgs.create_engine_config.__wrapped__
@@ -34,9 +34,9 @@ def rehearse_launch(
         return config
 
     # For each new architecture vLLM would start another Python, to keep this one off the card.
-    with patch.object(registry, "_run_in_subprocess", lambda inspect: inspect()):
+    with temporarily(registry, "_run_in_subprocess", lambda inspect: inspect()):
         config = install.launch(arguments, create)
-    left_out = fixes.check_host(config, install.RELIES_ON)
+    left_out = fixing.check_host(config, install.relied_on(config))
     _check_target_gives_states(config)
     return left_out
 
@@ -44,10 +44,12 @@ def rehearse_launch(
 def _check_target_gives_states(config: VllmConfig) -> None:
     """The runner finds this out only once the target has loaded."""
     speculation, model = config.speculative_config, config.model_config
+    if speculation is None or speculation.method != "eagle3":
+        return
     own = getattr(speculation.draft_model_config.hf_config, "eagle_config", None) or {}
     if traits.is_omni(config):  # on 0.23, its class gains them only in the worker
         return
-    if speculation.method == "eagle3" and own.get("use_aux_hidden_state", True):
+    if own.get("use_aux_hidden_state", True):
         target, name = model.registry.resolve_model_cls(model.architectures, model)
         if not supports_eagle3(target):
             raise ValueError(f"{name} does not give the layers' states that EAGLE3 needs.")
@@ -61,14 +63,14 @@ def start_rank(arguments: EngineArgs, rank: int, port: int) -> LLMEngine:
     if (size := arguments.data_parallel_size) == 1:
         return LLMEngine.from_engine_args(arguments)
     cards = arguments.tensor_parallel_size * arguments.prefill_context_parallel_size
-    arguments = adapter.load("watch").on_own_cards(arguments, rank, cards)
+    arguments = adapter.load("offline").on_own_cards(arguments, rank, cards)
     alone = replace(arguments, data_parallel_size=1, data_parallel_size_local=None)
     if not alone.create_model_config().is_moe:
         return LLMEngine.from_engine_args(alone)
     meeting = {"SIZE": size, "RANK": rank, "RANK_LOCAL": rank, "MASTER_PORT": port}
     os.environ.update({f"VLLM_DP_{name}": str(value) for name, value in meeting.items()})
     engine = LLMEngine.from_engine_args(alone)
-    adapter.load("watch").run_idle_steps(engine)
+    adapter.load("offline").run_idle_steps(engine)
     return engine
 
 

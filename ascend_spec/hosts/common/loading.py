@@ -23,10 +23,22 @@ from vllm.model_executor.model_loader import base_loader
 
 from ascend_spec.checkpoint.quantised import is_rotated
 from ascend_spec.config import UnsupportedSetup
-from ascend_spec.hosts.common.wrapping import around, temporarily
+from ascend_spec.hosts.common.wrapping import around
+from ascend_spec_graph.patching import temporarily
 
 _MATRICES = ("weight", "w13_weight", "w2_weight")
 _NAMED_IN_FULL = 8
+
+
+def load_watched(config: VllmConfig, load: Callable[[], nn.Module], target: nn.Module) -> nn.Module:
+    """`load` gives the draft. A pipeline's last stage gets the target's embedding in other ways."""
+    if config.parallel_config.pipeline_parallel_size > 1:
+        return load()
+    loading = DraftLoading(config)
+    with loading.watching():
+        draft = load()
+    loading.finish(draft, target)
+    return draft
 
 
 class DraftLoading:
@@ -93,7 +105,7 @@ class DraftLoading:
             if isinstance(table, VocabParallelEmbedding) and table in self._lacking:
                 is_head = isinstance(table, ParallelLMHead)
                 theirs = language.lm_head if is_head else language.model.embed_tokens
-                if _shape(theirs) == _shape(table):
+                if isinstance(theirs, VocabParallelEmbedding) and _shape(theirs) == _shape(table):
                     draft.set_submodule(path, theirs)
                     logger.info("The draft stores no %s, and uses the target's.", path)
 

@@ -25,6 +25,7 @@ from vllm.v1.engine.exceptions import EngineDeadError
 
 from ascend_spec.config import Options
 from ascend_spec.core.stats import StatsReport
+from ascend_spec.hosts.common import who_drafts
 
 _WAIT_S = 2  # the workers answer between steps, and a scrape must not wait out a long one
 _PLAIN = {  # by the key of a report: the metric's kind, name and meaning
@@ -43,7 +44,7 @@ _BY_SOURCE = {  # a report has these keys only with the option `lookup`
 
 class DrafterCollector(Collector):
     def __init__(self) -> None:
-        self.reports: dict[int, StatsReport] = {}  # of each data-parallel rank's first worker
+        self.reports: dict[int, StatsReport] = {}  # of each DP rank's last worker, which drafts
         self.launch: dict[str, str] = {}
         self._fetches: dict[int, asyncio.Task[None]] = {}
 
@@ -59,7 +60,7 @@ class DrafterCollector(Collector):
         """vLLM's own `collective_rpc` keeps only the first rank's answer."""
         call = ("collective_rpc", "ascend_spec_stats", None, (), None)
         with suppress(EngineDeadError):
-            self.reports[rank], *_ = await client._call_utility_async(*call, engine=identity)
+            *_, self.reports[rank] = await client._call_utility_async(*call, engine=identity)
 
     def collect(self) -> Iterator[Metric]:
         yield InfoMetricFamily("ascend_spec_launch", "Versions and settings.", self.launch)
@@ -92,11 +93,13 @@ def _describe(config: VllmConfig) -> dict[str, str]:
     """What bears on acceptance and speed, under the names of vLLM's flags."""
     packages = ("ascend_spec", "vllm", "vllm_ascend", "torch")
     model, speculation = config.model_config, config.speculative_config
+    draft = getattr(speculation, "draft_model_config", None)
     sizes = ("data", "tensor", "prefill_context", "decode_context")
     settings = {
-        "method": speculation.method,
-        "draft": Path(speculation.draft_model_config.model).name,
-        "num_speculative_tokens": speculation.num_speculative_tokens,
+        "drafter": who_drafts.decide(config).drafter,
+        "method": speculation and speculation.method,
+        "draft": draft and Path(draft.model).name,
+        "num_speculative_tokens": config.num_speculative_tokens,
         "dtype": str(model.dtype).removeprefix("torch."),
         "quantization": model.quantization,
         "max_model_len": model.max_model_len,

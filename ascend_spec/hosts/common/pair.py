@@ -23,20 +23,43 @@ _PLAIN_FILES = ("auto", "hf", "safetensors", "pt")  # load formats
 
 
 def family_of(config: VllmConfig) -> tuple[type[families.Family], DraftConfig]:
-    """Once the checks have passed."""
+    """Of a known pair."""
     stored = _stored_config(config)
     family = families.find(config.speculative_config.method, stored)
     assert family is not None
     return family, stored
 
 
+def unknown_parts(config: VllmConfig) -> list[str]:
+    """What no family knows of this pair. The host then loads the draft in its own way."""
+    method = config.speculative_config.method
+    if method not in families.methods():
+        return [f"the method {method}"]
+    return families.unknown_parts(method, Pair(_target(config), _stored_config(config), {}))
+
+
+def is_known(config: VllmConfig) -> bool:
+    """A known pair has its family's rules and corrections, whoever drafts."""
+    return config.speculative_config is not None and not unknown_parts(config)
+
+
 def check_in_front_end(config: VllmConfig) -> None:
     """It downloads no weights: that would start threads, and vLLM has yet to fork its engine."""
-    _check(config, with_weights=_is_local(config))
+    if is_known(config):
+        _check(config, with_weights=_is_local(config))
 
 
 def check_in_worker(config: VllmConfig) -> None:
-    _check(config, with_weights=not _is_local(config))
+    if is_known(config):
+        _check(config, with_weights=not _is_local(config))
+
+
+def stored_model_type(config: VllmConfig) -> str:
+    """vLLM gives some models that of another."""
+    model = config.model_config
+    return (get_hf_file_to_dict("config.json", model.model, model.revision) or {}).get(
+        "model_type", ""
+    )
 
 
 def pair_of(config: VllmConfig, with_weights: bool) -> Pair:
@@ -96,9 +119,7 @@ def _target(config: VllmConfig) -> Target:
         model.get_vocab_size(),
         model.get_total_num_hidden_layers(),
         model.max_model_len,
-        model_type=(get_hf_file_to_dict("config.json", model.model, model.revision) or {}).get(
-            "model_type", ""
-        ),
+        model_type=stored_model_type(config),
         is_multimodal=model.is_multimodal_model or model.uses_mrope,
         is_hybrid=model.is_hybrid,
         is_sparse=has_sparse_attention(vars(model.hf_text_config)),

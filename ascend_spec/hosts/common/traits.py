@@ -2,12 +2,24 @@
 
 from vllm.config import VllmConfig
 
-from ascend_spec.checkpoint.target import has_sparse_attention
-
 
 def has_states(config: VllmConfig) -> bool:
     """Those of recurrent layers."""
     return config.model_config.is_hybrid
+
+
+def has_delta_states(config: VllmConfig) -> bool:
+    """Those of gated delta layers, the only recurrent ones that our fixes know."""
+    text = config.model_config.hf_text_config
+    return has_states(config) and hasattr(text, "linear_conv_kernel_dim")
+
+
+def speculates(config: VllmConfig) -> bool:
+    return config.speculative_config is not None
+
+
+def rolls_states_back(config: VllmConfig) -> bool:
+    return has_delta_states(config) and speculates(config)
 
 
 def slides(config: VllmConfig) -> bool:
@@ -21,7 +33,9 @@ def has_latents(config: VllmConfig) -> bool:
 
 
 def is_sparse(config: VllmConfig) -> bool:
-    return has_sparse_attention(vars(config.model_config.hf_text_config))
+    """As DeepSeek-V3.2 is. V4 compresses its keys too, and has another backend."""
+    text = config.model_config.hf_text_config
+    return hasattr(text, "index_topk") and not hasattr(text, "compress_ratios")
 
 
 def is_omni(config: VllmConfig) -> bool:

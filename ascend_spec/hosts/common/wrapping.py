@@ -1,8 +1,10 @@
 """Wraps the host's methods. pins.py checks that each is the one that we wrote for."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from ascend_spec_graph.patching import temporarily
 
 
 def around(owner: object, method: str, wrapper: Callable[..., object]) -> None:
@@ -10,12 +12,18 @@ def around(owner: object, method: str, wrapper: Callable[..., object]) -> None:
     setattr(owner, method, functools.partial(wrapper, getattr(owner, method)))
 
 
-@contextmanager
-def temporarily(owner: object, name: str, value: object) -> Iterator[None]:
-    """For what a module or a class holds, which all engines of a process share."""
-    stock = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, stock)
+def then(owner: object, method: str, action: Callable[[], object]) -> None:
+    """Calls `action` after each of one object's calls of `method`."""
+
+    def wrapper(stock: Callable[..., object], *args: object, **kwargs: object) -> object:
+        result = stock(*args, **kwargs)
+        action()
+        return result
+
+    around(owner, method, wrapper)
+
+
+def meanwhile_around(
+    owner: object, method: str, wrapper: Callable[..., object]
+) -> AbstractContextManager[None]:
+    return temporarily(owner, method, functools.partial(wrapper, getattr(owner, method)))

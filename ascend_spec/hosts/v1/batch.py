@@ -11,10 +11,10 @@ from vllm.forward_context import BatchDescriptor
 
 from ascend_spec.core.buffers import TargetBuffers
 from ascend_spec.core.kv_layout import KVLayout
-from ascend_spec.core.lookup import Lookup
+from ascend_spec.core.lookup import SlotsByName
 from ascend_spec.core.step import FROM_SAMPLER, Shape, Sizes, StepPlan
+from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep
-from ascend_spec.hosts.v1.upload import upload
 
 if TYPE_CHECKING:
     from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
@@ -33,7 +33,7 @@ def kv_layout(runner: Runner, group: int) -> KVLayout:
 
 def target_buffers(runner: Runner, group: int) -> TargetBuffers:
     ids = runner.pcp_manager.input_ids_pcp_full if runner.pcp_size > 1 else runner.input_ids
-    return TargetBuffers(ids.gpu, runner.input_batch.block_table[group].get_device_tensor())
+    return TargetBuffers(ids.gpu, (runner.input_batch.block_table[group].get_device_tensor(),))
 
 
 def _step_sizes(runner: Runner) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -82,8 +82,10 @@ def split_plan(runner: Runner, target: "AscendCommonAttentionMetadata") -> StepP
     return step_plan(runner) if prompts else None
 
 
-def history_rows(runner: Runner, step: ScheduledStep, plan: StepPlan, lookup: Lookup) -> np.ndarray:
-    """A request that joins has all its tokens on the host, even under async scheduling."""
+def request_slots(
+    runner: Runner, step: ScheduledStep, plan: StepPlan, slots: SlotsByName
+) -> np.ndarray:
+    """A request that joins has all its tokens on the CPU, even under async scheduling."""
     ids = runner.input_batch.req_ids
     names: list[str | None] = list(ids)
     for index in runner.discard_request_indices.np[: runner.num_discarded_requests]:
@@ -95,7 +97,7 @@ def history_rows(runner: Runner, step: ScheduledStep, plan: StepPlan, lookup: Lo
 
     # A name can be used again at once, and a reset takes tokens back with no step in between.
     new = {request.req_id for request in step.scheduled_new_reqs}
-    return lookup.place(names, new | step.scheduled_cached_reqs.resumed_req_ids, text)
+    return slots.place(names, new | step.scheduled_cached_reqs.resumed_req_ids, text)
 
 
 def valid_counts_cpu(runner: Runner, plan: StepPlan) -> np.ndarray:
@@ -139,7 +141,8 @@ class RunnerStates:
         return cls([last], plan, sizes)
 
     def stage(self, staged: Tensor) -> None:
-        torch.cat([self._by_request(layer) for layer in self.layers], dim=-1, out=staged)
+        by_request = staged[: self.plan.num_rows].unflatten(0, (self.plan.num_reqs, -1))
+        torch.cat([self._by_request(layer) for layer in self.layers], dim=-1, out=by_request)
 
     def _by_request(self, layer: Tensor) -> Tensor:
         width, (row, column) = self.sizes.verify_width, layer.stride()

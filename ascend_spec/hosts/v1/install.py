@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import wrapt
 
-from ascend_spec.hosts.common import fixes
+from ascend_spec.hosts.common import fixing
 from ascend_spec.hosts.common.switch import hook, is_on
 from ascend_spec.hosts.v1.host_types import Runner, Worker
 
@@ -21,29 +21,34 @@ RELIES_ON = (
 )
 
 
+def relied_on(config: "VllmConfig") -> tuple[str, ...]:
+    return RELIES_ON if config.speculative_config else ()
+
+
 def admit_our_key() -> None:
     """This host passes over the keys that it does not know."""
 
 
 def install() -> None:
     hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
-    fixes.install("vllm.entrypoints.openai.api_server")
+    fixing.install("vllm.entrypoints.openai.api_server")
 
 
 def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "VllmConfig":
     """In the front end, with the plugin on. vLLM may yet fork, so this starts no thread."""
-    from ascend_spec.hosts.common import pair, refusals
-    from ascend_spec.hosts.v1 import support
+    from ascend_spec.hosts.common import pair, who_drafts
+    from ascend_spec.hosts.v1.support import sliding
 
     given = dict(engine_args.speculative_config or {})
-    refusals.check_speculative_keys(given)
     config = create()
-    support.check_setup(config)
-    if config.model_config.hf_text_config.model_type == "deepseek_v32":
+    if engine_args.disable_hybrid_kv_cache_manager is None:
+        sliding.keep_the_draft_in_one_group(config)
+    is_ours = who_drafts.decide(config).drafter == "ours"
+    if is_ours and config.model_config.hf_text_config.model_type == "deepseek_v32":
         # vLLM gives this draft no graph, whatever the user says, because of a limit under CUDA.
         config.speculative_config.enforce_eager = given.get("enforce_eager")
     pair.check_in_front_end(config)
-    fixes.apply_to_front_end(config)
+    fixing.apply_to_front_end(config)
     return config
 
 
@@ -52,34 +57,44 @@ def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwar
     init(*args, **kwargs)
     if not is_on(config := worker.vllm_config):
         return
-    from vllm.logger import logger
-
-    from ascend_spec.hosts.common import pair
-    from ascend_spec.hosts.v1 import support
+    from ascend_spec.hosts.common import pair, workers
     from ascend_spec.hosts.v1.support import quantised
 
-    support.check_setup(config)  # again: a program can build its VllmConfig without EngineArgs
-    for left_out in fixes.check_host(config, RELIES_ON):
-        logger.warning(left_out)
-    pair.check_in_worker(config)
-    quantised.check_in_worker(config)
-    fixes.apply_to_worker(worker)
-    pair.complete_draft_config(config)
-    _replace_drafter()
-    worker.ascend_spec_stats = lambda: worker.model_runner.drafter.core.stats.report()
+    workers.prepare(worker, relied_on(config))
+    if pair.is_known(config):
+        quantised.warn_in_worker(config)
+        pair.complete_draft_config(config)
+    _wrap_runners()
+    worker.ascend_spec_stats = lambda: worker.model_runner.draft_stats().report()
 
 
 @functools.cache
-def _replace_drafter() -> None:
+def _wrap_runners() -> None:
     from vllm_ascend.worker.model_runner_v1 import NPUModelRunner
 
+    from ascend_spec.hosts.common import who_drafts
+    from ascend_spec.hosts.v1 import stock_loop
     from ascend_spec.hosts.v1.proposer import AscendSpecProposer
 
     def get_drafter(
         stock: Callable[[], object], runner: Runner, args: tuple, kwargs: dict
     ) -> object:
-        if not is_on(runner.vllm_config):  # a later engine in the same process
-            return stock()
-        return AscendSpecProposer(runner.vllm_config, runner.device, runner)
+        config = runner.vllm_config  # a later engine in the same process may have the plugin off
+        if is_on(config) and who_drafts.we_do(config):
+            return AscendSpecProposer(config, runner.device, runner)
+        return stock()
+
+    def build(init: Callable[..., None], runner: Runner, args: tuple, kwargs: dict) -> None:
+        init(*args, **kwargs)
+        if not is_on(runner.vllm_config):
+            return
+        # As runner V2 has it, for the shared fixes.
+        runner.get_draft_model = lambda: getattr(runner.drafter, "model", None)
+        if isinstance(runner.drafter, AscendSpecProposer):
+            runner.draft_stats = lambda: runner.drafter.core.stats
+        else:
+            stats = stock_loop.surround(runner)
+            runner.draft_stats = lambda: stats
 
     wrapt.wrap_function_wrapper(NPUModelRunner, "_get_drafter", get_drafter)
+    wrapt.wrap_function_wrapper(NPUModelRunner, "__init__", build)

@@ -4,7 +4,6 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from vllm.distributed import GroupCoordinator, get_tp_group
 from vllm_ascend.spec_decode.llm_base_proposer import patch_tensor_parallel_group
 from vllm_ascend.utils import enable_sp, is_drafter_moe_model, lmhead_tp_enable
@@ -12,6 +11,7 @@ from wrapt import ObjectProxy
 
 from ascend_spec.core.seams import DraftModel
 from ascend_spec.core.step import Shape
+from ascend_spec.hosts.common.padding import WithASharedHead
 from ascend_spec.hosts.v1.host_types import Runner
 
 
@@ -47,7 +47,7 @@ class Ranks:
         if self.shares > 1:
             model = _OnAShareOfTheRows(model, self._group, self.runner.drafter.is_multimodal_model)
         if lmhead_tp_enable():
-            model = _WithASharedHead(model, self.runner.max_num_reqs)
+            model = WithASharedHead(model, self.runner.max_num_reqs)
         return model
 
 
@@ -73,15 +73,3 @@ class _OnAShareOfTheRows(ObjectProxy):
             return state, state
         both = group.all_gather(torch.stack([for_head, for_next], dim=1), dim=0)
         return both[:, 0].contiguous(), both[:, 1].contiguous()
-
-
-class _WithASharedHead(ObjectProxy):
-    """The head is split over data-parallel ranks, which must all bring it equally many rows."""
-
-    def __init__(self, model: DraftModel, rows: int) -> None:
-        super().__init__(model)
-        self._self_rows = rows
-
-    def logits(self, states: Tensor) -> Tensor:
-        padded = pad(states, (0, 0, 0, self._self_rows - len(states)))
-        return self.__wrapped__.logits(padded)[: len(states)]

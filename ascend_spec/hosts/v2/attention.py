@@ -1,80 +1,173 @@
-"""Gives the draft's attention layers the keys that keys.py has chosen.
-
-The metadata may be the target's own, so each layer changes a copy.
-"""
+"""The metadata of the draft's attention layers, which are grouped-query or latent (MLA)."""
 
 from collections.abc import Callable
 from copy import copy
-from functools import partial
+from itertools import pairwise
+from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from vllm.v1.attention.backend import AttentionImpl
-from vllm_ascend.attention.attention_v1 import AscendMetadata
-from vllm_ascend.attention.mla_v1 import AscendMLAMetadata, DecodeMLAPreprocessResult
+from vllm_ascend.attention.attention_mask import AttentionMaskBuilder
+from vllm_ascend.attention.attention_v1 import AscendAttentionState, AscendMetadata
+from vllm_ascend.attention.mla_v1 import (
+    AscendMLADecodeMetadata,
+    AscendMLAMetadata,
+    DecodeMLAPreprocessResult,
+)
 
-from ascend_spec.hosts.common.queries import repeat_rows
+from ascend_spec.core.seams import Position
+from ascend_spec.hosts.common.angles import Angles
+from ascend_spec.hosts.common.queries import attend_within_bounds, repeat_rows
+from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v2.keys import DraftKeys, Lengths
 
-KINDS = ("GQA", "MLA")  # by the host's names
-
-
-def restrict(kind: str, backend: AttentionImpl, keys: DraftKeys) -> None:
-    if kind == "GQA":
-        around(backend, "forward_impl", partial(_grouped, keys))
-    else:
-        around(backend, "_forward_decode", partial(_latent, keys))
+Metadata = AscendMetadata | AscendMLAMetadata
 
 
-def task_parameters(layer: str, lengths: Lengths) -> dict[str, object]:
-    """For a replay, under the names of both attention ops. The block table stays as captured."""
-    ends = dict.fromkeys(("actual_seq_lengths", "actual_seq_qlen"), lengths.query_ends)
-    keys = dict.fromkeys(("actual_seq_lengths_kv", "actual_seq_kvlen"), lengths.keys)
-    return {"layer_name": layer, **ends, **keys}
+class AttentionKind(Protocol):
+    def prepare(self, positions: Tensor) -> None:
+        """Device work for the rows that this rank is about to run."""
+
+    def own(self, position: Position) -> Metadata:
+        """Over the drafter's buffers."""
+
+    def borrowed(self, position: Position, target: Metadata, requests: np.ndarray) -> Metadata:
+        """Position 0 with the target's own rows. `requests` has the request of each sequence."""
 
 
-def lengths_in(metadata: AscendMetadata | AscendMLAMetadata) -> Lengths:
-    holder = getattr(metadata, "decode", metadata)
-    return Lengths(holder.actual_seq_lengths_q, holder.seq_lens_list)
+def task_lengths(position: Position) -> tuple[list[int], list[int]]:
+    """Where each request's queries end, and how many keys it has."""
+    number, _, lengths = position
+    copies = lengths.sizes.verify_width if _exact_rows(position) is not None else 1
+    return lengths.query_ends(number, copies), lengths.kv_lengths(number).tolist()
 
 
-def _grouped(
-    keys: DraftKeys,
-    stock: Callable[..., Tensor],
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    cache: object,
-    metadata: AscendMetadata,
-    output: Tensor,
-) -> Tensor:
-    own = copy(metadata)
-    own.actual_seq_lengths_q, own.seq_lens_list = keys.lengths(keys.position, lengths_in(own))
-    own.block_tables = keys.block_table(own.block_tables)
-    reqs, copies = len(own.seq_lens_list), keys.copies(keys.position)
-    if copies == 1:
-        return stock(query, key, value, cache, own, output)
-    own.max_query_len, own.num_actual_tokens = copies, reqs * copies
-    repeated = repeat_rows(query[:reqs], copies)
-    attended = stock(repeated, key, value, cache, own, torch.empty_like(repeated))
-    torch.index_select(attended, 0, keys.exact_rows(reqs), out=output[:reqs])
-    return output
+def _exact_rows(position: Position) -> Tensor | None:
+    """With bounds, a later position's query is repeated. See common/queries.py."""
+    return position.views.exact_rows if position.number and position.lengths.are_bounds else None
 
 
-def _latent(
-    keys: DraftKeys,
+def _in_window(
+    position: Position, requests: np.ndarray, keys: list[int], table: Tensor
+) -> tuple[list[int], Tensor]:
+    """The target's key lengths and block table, from the draft window's first block."""
+    plan, sizes = position.lengths.plan, position.lengths.sizes
+    if sizes.window is None:
+        return keys, table
+    owners = np.zeros(len(keys), dtype=np.int64)  # padding has no keys, in any request's name
+    owners[: len(requests)] = requests[: len(keys)]
+    skipped = plan.skipped_keys(0, sizes.layout.span)[owners]
+    own_table = position.views.block_table.index_select(0, upload(owners, table.device))
+    return np.where(np.less(skipped, keys), keys - skipped, keys).tolist(), own_table
+
+
+class GroupedQuery:
+    """Every position reads its keys from the paged cache, a first prompt chunk too."""
+
+    def __init__(self, backends: list[AttentionImpl], device: torch.device) -> None:
+        self._causal_mask = AttentionMaskBuilder(device).get_splitfuse_attn_mask()
+        for backend in backends:
+            around(backend, "forward_impl", attend_within_bounds)
+            # Else a graph's first task sizes the workspace, and later ones may have more rows.
+            backend._use_max_workspace_for_fia_graph = True
+
+    def prepare(self, positions: Tensor) -> None:
+        """The causal mask is all that it needs."""
+
+    def own(self, position: Position) -> AscendMetadata:
+        views, (ends, keys) = position.views, task_lengths(position)
+        metadata = AscendMetadata(
+            attn_state=AscendAttentionState.ChunkedPrefill,
+            attn_mask=self._causal_mask,
+            num_actual_tokens=len(views.slots),
+            actual_seq_lengths_q=ends,
+            seq_lens_list=keys,
+            block_tables=views.block_table,
+            slot_mapping=views.slots,
+        )
+        metadata.exact_rows = _exact_rows(position)
+        return metadata
+
+    def borrowed(self, position: Position, target: Metadata, requests: np.ndarray) -> Metadata:
+        own = copy(target)
+        own.exact_rows = None
+        own.seq_lens_list, own.block_tables = _in_window(
+            position, requests, target.seq_lens_list, target.block_tables
+        )
+        return own
+
+
+class Latent:
+    """The backend has two ways. Decode rows attend to the cache, and a prompt to expanded keys."""
+
+    def __init__(self, backends: list[AttentionImpl], most_rows: int) -> None:
+        table = backends[0].rotary_emb.cos_sin_cache  # the host's own is the target's
+        self._angles = Angles(table, most_rows)
+        self._causal_mask = AttentionMaskBuilder(table.device).get_splitfuse_attn_mask()
+        for backend in backends:
+            around(backend, "_forward_decode", _attend_to_latents)
+
+    def prepare(self, positions: Tensor) -> None:
+        self._angles.gather(positions)
+
+    def own(self, position: Position) -> AscendMLAMetadata:
+        number, views, lengths = position
+        rows, (ends, keys) = len(views.slots), task_lengths(position)
+        cos, sin = self._angles.of_rows(0, rows)
+        decodes = AscendMLADecodeMetadata(
+            actual_seq_lengths_q=ends,
+            seq_lens_list=keys,
+            block_table=views.block_table,
+            attn_mask=self._causal_mask,
+            cos=cos,
+            sin=sin,
+            input_positions=None,
+            seq_lens=None,
+            max_seq_lens=0,
+        )
+        decodes.exact_rows = _exact_rows(position)
+        return AscendMLAMetadata(
+            attn_state=AscendAttentionState.SpecDecoding,
+            num_actual_tokens=rows,
+            num_decode_tokens=rows,
+            num_decodes=lengths.shape.reqs,
+            num_prefills=0,
+            query_lens=[end - start for start, end in pairwise([0, *lengths.query_ends(number)])],
+            slot_mapping=views.slots,
+            block_tables=views.block_table,
+            decode=decodes,
+            query_start_loc=None,
+            seq_lens=None,
+            seq_lens_cpu=None,
+        )
+
+    def borrowed(self, position: Position, target: Metadata, requests: np.ndarray) -> Metadata:
+        own = copy(target)
+        own.decode, own.prefill = copy(target.decode), copy(target.prefill)
+        for part, first in ((own.decode, 0), (own.prefill, own.num_decode_tokens)):
+            if part is not None:
+                part.cos, part.sin = self._angles.of_rows(first, first + len(part.cos))
+        if own.pcp_cos is not None:
+            own.pcp_cos, own.pcp_sin = self._angles.of_rows(0, len(own.pcp_cos))
+        if (decodes := own.decode) is not None:
+            decodes.exact_rows = None
+            decodes.seq_lens_list, decodes.block_table = _in_window(
+                position, requests, decodes.seq_lens_list, decodes.block_table
+            )
+        return own
+
+
+def _attend_to_latents(
     stock: Callable[..., Tensor],
     inputs: DecodeMLAPreprocessResult,
     block_size: int,
     metadata: AscendMLAMetadata,
 ) -> Tensor:
-    own = copy(metadata)
-    own.decode = decode = copy(metadata.decode)
-    decode.actual_seq_lengths_q, decode.seq_lens_list = keys.lengths(keys.position, lengths_in(own))
-    decode.block_table = keys.block_table(decode.block_table)
-    if (copies := keys.copies(keys.position)) == 1:
-        return stock(inputs, block_size, own)
+    if (exact_rows := metadata.decode.exact_rows) is None:
+        return stock(inputs, block_size, metadata)
+    copies = metadata.decode.actual_seq_lengths_q[0]
     latent, rotary = (repeat_rows(part, copies) for part in (inputs.ql_nope, inputs.q_pe))
-    attended = stock(inputs._replace(ql_nope=latent, q_pe=rotary), block_size, own)
-    return attended.index_select(0, keys.exact_rows(len(decode.seq_lens_list)))
+    attended = stock(inputs._replace(ql_nope=latent, q_pe=rotary), block_size, metadata)
+    return attended.index_select(0, exact_rows)

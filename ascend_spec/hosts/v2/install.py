@@ -3,43 +3,54 @@
 import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
-from unittest.mock import patch
 
 import wrapt
 
 from ascend_spec.config import SECTION
-from ascend_spec.hosts.common import fixes
+from ascend_spec.hosts.common import fixing
 from ascend_spec.hosts.common.switch import hook, is_on
-from ascend_spec.hosts.common.wrapping import around
+from ascend_spec.hosts.common.wrapping import around, then
 from ascend_spec.hosts.v2.host_types import Runner, Worker
+from ascend_spec_graph.patching import temporarily
 
 if TYPE_CHECKING:
     from vllm import EngineArgs
     from vllm.config import VllmConfig
 
-RELIES_ON = (
-    "vllm.config.vllm:VllmConfig._limit_max_model_len_to_draft",
-    "vllm.model_executor.model_loader.base_loader:BaseModelLoader.create_model",
-    "vllm.v1.worker.gpu.spec_decode.target_dependent_ar.speculator:TargetDependentARSpeculator.propose",
-    "vllm.v1.worker.gpu.spec_decode.target_dependent_ar.speculator:TargetDependentARSpeculator._prefill",
-    "vllm.v1.worker.gpu.spec_decode.autoregressive.speculator:AutoRegressiveSpeculator._run_multi_step_decode",
-    "vllm.v1.worker.gpu.spec_decode.autoregressive.speculator:AutoRegressiveSpeculator._multi_step_decode",
-    "vllm.v1.worker.gpu.spec_decode.speculator:DraftModelSpeculator._copy_request_inputs",
-    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.speculator:AscendTargetDependentARSpeculator.capture",
-    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.speculator:AscendTargetDependentARSpeculator._multi_step_decode",
-    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.speculator:AscendTargetDependentARSpeculator.build_fia_params",
-    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.aclgraph:AutoRegressiveAclGraphManager.capture",
-    "vllm_ascend.worker.v2.spec_decode.target_dependent_ar.aclgraph:AutoRegressiveAclGraphManager.run_fullgraph",
-    "vllm_ascend.worker.v2.pcp_manager:AscendPCPManager.partition_batch",
-    "vllm_ascend.worker.v2.pcp_manager:AscendPCPManager._pad_hidden_restore_idx",
-    "vllm.v1.worker.gpu.pcp_manager:PCPManager.prepare_draft_prefill",
-    "vllm.v1.worker.gpu.cudagraph_utils:CudaGraphManager.dispatch",
-    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.forward_impl",
-    "vllm_ascend.attention.mla_v1:AscendMLAImpl._forward_decode",
-    "vllm_ascend.worker.v2.model_runner:NPUModelRunner._update_seq_lens_cpu",
+_OF_ANY_LAUNCH = (
     "vllm_ascend.worker.v2.model_runner:NPUModelRunner.load_model",
     "vllm_ascend.worker.v2.model_runner:NPUModelRunner.initialize_kv_cache",
 )
+_OF_ANY_SPECULATOR = (
+    "vllm.config.vllm:VllmConfig._limit_max_model_len_to_draft",
+    "vllm.model_executor.model_loader.base_loader:BaseModelLoader.create_model",
+    "vllm.v1.worker.gpu.model_runner:GPUModelRunner.sample_tokens",
+    "vllm_ascend.platform:NPUPlatform._select_attn_backend_cls",
+)
+_OF_OUR_DRAFTER = (
+    "vllm.v1.worker.gpu.dp_utils:sync_cudagraph_and_dp_padding",
+    "vllm.v1.worker.gpu.pcp_manager:PCPManager._iter_rank_chunks",
+    "vllm.v1.worker.gpu.pcp_manager:PCPManager._build_batch_layout",
+    "vllm.v1.worker.gpu.spec_decode.speculator:DraftModelSpeculator.sample_draft",
+    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.forward_impl",
+    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.full_graph_fia",
+    "vllm_ascend.attention.mla_v1:AscendMLAImpl.forward",
+    "vllm_ascend.attention.mla_v1:AscendMLAImpl._forward_decode",
+    "vllm_ascend.compilation.updatable_graph:UpdatableGraph.register_task",
+    "vllm_ascend.worker.v2.model_runner:NPUModelRunner._can_skip_spec_cpu_length_sync",
+    "vllm_ascend.worker.v2.model_runner:NPUModelRunner._update_seq_lens_cpu",
+    "vllm_ascend.worker.v2.pcp_manager:AscendPCPManager.build_attention_context",
+    "vllm_ascend.worker.v2.pcp_manager:AscendPCPManager.partition_batch",
+)
+RELIES_ON = (*_OF_ANY_LAUNCH, *_OF_ANY_SPECULATOR, *_OF_OUR_DRAFTER)
+
+
+def relied_on(config: "VllmConfig") -> tuple[str, ...]:
+    from ascend_spec.hosts.common import who_drafts
+
+    if who_drafts.we_do(config):
+        return RELIES_ON
+    return _OF_ANY_LAUNCH + (_OF_ANY_SPECULATOR if config.speculative_config else ())
 
 
 def admit_our_key() -> None:
@@ -49,19 +60,17 @@ def admit_our_key() -> None:
 def install() -> None:
     hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
     hook("vllm.config.vllm", "VllmConfig._limit_max_model_len_to_draft", _keep_context)
-    fixes.install("vllm.entrypoints.launchers.api_server.entry")
+    fixing.install("vllm.entrypoints.launchers.api_server.entry")
 
 
 def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "VllmConfig":
     """In the front end, with the plugin on. vLLM may yet fork, so this starts no thread."""
-    from ascend_spec.hosts.common import pair, refusals
-    from ascend_spec.hosts.v2 import support
+    from ascend_spec.hosts.common import pair, who_drafts
 
-    refusals.check_speculative_keys(engine_args.speculative_config or {})
     config = create()
-    support.check_setup(config)
+    who_drafts.decide(config)
     pair.check_in_front_end(config)
-    fixes.apply_to_front_end(config)
+    fixing.apply_to_front_end(config)
     return config
 
 
@@ -71,9 +80,13 @@ def _hide_our_key(settings: Any) -> None:
 
 
 def _keep_context(shorten: Callable[[], None], config: "VllmConfig", *unused: object) -> None:
-    """vLLM cuts it to the draft's rotary table. We enlarge that table, or refuse the launch."""
-    if not is_on(config):
-        shorten()
+    """vLLM cuts it to the draft's rotary table. We enlarge a known draft's, or refuse the launch."""
+    if is_on(config):
+        from ascend_spec.hosts.common import pair
+
+        if pair.is_known(config):
+            return
+    shorten()
 
 
 def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwargs: dict) -> None:
@@ -81,19 +94,13 @@ def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwar
     init(*args, **kwargs)
     if not is_on(config := worker.vllm_config):
         return
-    from vllm.logger import logger
+    from ascend_spec.hosts.common import pair, workers
 
-    from ascend_spec.hosts.common import pair
-    from ascend_spec.hosts.v2 import support
-
-    support.check_setup(config)  # again: a program can build its VllmConfig without EngineArgs
-    for left_out in fixes.check_host(config, RELIES_ON):
-        logger.warning(left_out)
-    pair.check_in_worker(config)
-    fixes.apply_to_worker(worker)
-    _complete_draft_config(config)
-    _replace_speculator()
-    worker.ascend_spec_stats = lambda: worker.model_runner.speculator.stats.report()
+    workers.prepare(worker, relied_on(config))
+    if pair.is_known(config):
+        _complete_draft_config(config)
+    _wrap_runners()
+    worker.ascend_spec_stats = lambda: worker.model_runner.draft_stats().report()
 
 
 def _complete_draft_config(config: "VllmConfig") -> None:
@@ -108,26 +115,42 @@ def _complete_draft_config(config: "VllmConfig") -> None:
 
 
 @functools.cache
-def _replace_speculator() -> None:
+def _wrap_runners() -> None:
     from vllm_ascend.worker.v2 import model_runner, spec_decode
 
+    from ascend_spec.hosts.common import who_drafts
     from ascend_spec.hosts.v2.support import REPLACEMENTS
 
     def build(init: Callable[..., None], runner: Runner, args: tuple, kwargs: dict) -> None:
-        if not is_on(args[0]):  # a later engine in the same process
+        if not is_on(config := args[0]):  # a later engine in the same process
             return init(*args, **kwargs)
-        with patch.dict(spec_decode._UPSTREAM_TO_ASCEND_SPECULATOR, REPLACEMENTS):
+        is_ours, stock = who_drafts.we_do(config), spec_decode._UPSTREAM_TO_ASCEND_SPECULATOR
+        classes = stock | REPLACEMENTS if is_ours else stock
+        with temporarily(spec_decode, "_UPSTREAM_TO_ASCEND_SPECULATOR", classes):
             init(*args, **kwargs)
-        runner.speculator.runner = runner
-        around(runner, "load_model", _then(fixes.apply_to_models, runner))
-        around(runner, "initialize_kv_cache", _then(fixes.apply_to_runner, runner))
+        then(runner, "load_model", functools.partial(fixing.apply_to_models, runner))
+        then(runner, "initialize_kv_cache", functools.partial(fixing.apply_to_runner, runner))
+        _surround_speculator(runner, is_ours)
 
     wrapt.wrap_function_wrapper(model_runner, "NPUModelRunner.__init__", build)
 
 
-def _then(apply: Callable[[Runner], None], runner: Runner) -> Callable[..., None]:
-    def wrapper(stock: Callable[..., None], *args: object, **kwargs: object) -> None:
-        stock(*args, **kwargs)
-        apply(runner)
+def _surround_speculator(runner: Runner, is_ours: bool) -> None:
+    from ascend_spec.core.stats import DraftStats
+    from ascend_spec.hosts.common import pair
+    from ascend_spec.hosts.common.loading import load_watched
+    from ascend_spec.hosts.v2.after_drafts import AfterDrafts
 
-    return wrapper
+    if (speculator := runner.speculator) is None:
+        runner.draft_stats = DraftStats
+        return
+    layer = AfterDrafts(runner, is_ours)
+    runner.draft_stats = lambda: layer.stats
+    if is_ours:
+        speculator.runner, speculator.lookup = runner, layer.lookup
+
+    def load(stock: Callable[..., Any], target: Any, *layer_names: object) -> object:
+        return load_watched(runner.vllm_config, lambda: stock(target, *layer_names), target)
+
+    if pair.is_known(runner.vllm_config):
+        around(speculator, "load_draft_model", load)

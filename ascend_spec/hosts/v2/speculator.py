@@ -1,255 +1,215 @@
-"""The host's speculator, with exact keys, the window, the lookup and the audit.
+"""The drafter's place in runner V2. Loading, weight sharing and the draft's KV are the host's."""
 
-The host runs position 0 as its "prefill", and the later positions as its "decode". Each of the two
-is one graph. Our device work lies inside them, and reads what one upload has brought.
-"""
-
-import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
-from unittest.mock import patch
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from vllm.config import CUDAGraphMode, VllmConfig, get_layers_from_vllm_config
-from vllm.logger import logger
+from vllm.distributed.parallel_state import graph_capture
 from vllm.model_executor.layers.attention_layer_base import AttentionLayerBase
-from vllm.v1.core.sched.output import NewRequestData
-from vllm.v1.worker.gpu.cudagraph_utils import BatchExecutionDescriptor
+from vllm.v1.worker.gpu.dp_utils import DPSyncState
+from vllm_ascend.utils import lmhead_tp_enable
 from vllm_ascend.worker.v2.spec_decode.eagle.speculator import AscendEagleSpeculator
 from vllm_ascend.worker.v2.spec_decode.mtp.speculator import AscendMTPSpeculator
 from vllm_ascend.worker.v2.spec_decode.target_dependent_ar.speculator import (
     AscendTargetDependentARSpeculator,
 )
+from vllm_ascend.worker.v2.utils import communicator_switch
 
-from ascend_spec.config import Options, UnsupportedSetup
+from ascend_spec.config import Options
+from ascend_spec.core.buffers import DraftBuffers, TargetBuffers
+from ascend_spec.core.drafter import Drafter
 from ascend_spec.core.kv_layout import KVLayout
-from ascend_spec.core.stats import DraftStats
-from ascend_spec.core.step import Sizes, StepPlan
-from ascend_spec.hosts.common.loading import DraftLoading
-from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v2 import attention, batch, split_graph
+from ascend_spec.core.lookup import Lookup
+from ascend_spec.core.seams import Setting, TokenChoice
+from ascend_spec.core.step import Shape, Sizes
+from ascend_spec.hosts.common import pair, rotary
+from ascend_spec.hosts.common.padding import PiecewiseInputs, WithASharedHead
+from ascend_spec.hosts.v2 import batch, graphs
+from ascend_spec.hosts.v2.attention import Metadata
 from ascend_spec.hosts.v2.host_types import Batch, Runner
-from ascend_spec.hosts.v2.keys import DraftKeys
-from ascend_spec.hosts.v2.lookup import SlotLookup
-from ascend_spec.hosts.v2.step_table import StepTable
-from ascend_spec_graph.audit import AddressAudit
+from ascend_spec.hosts.v2.layers import CacheGroups, DraftLayers, StepAttention
+from ascend_spec.hosts.v2.sampled import Sampled
+from ascend_spec.hosts.v2.scope import Agreed, StepScope, Surroundings
 
-_NO_REQUEST = np.zeros(0, dtype=np.int64)
+_USUAL_BLOCK = 128
 
 
 class Speculator(AscendTargetDependentARSpeculator):
+    """Translates between the runner and the core, and decides nothing."""
+
     runner: Runner  # set once that is built
+    lookup: Lookup | None  # likewise
+    core: Drafter
 
     def __init__(self, vllm_config: VllmConfig, device: torch.device) -> None:
         super().__init__(vllm_config, device)
-        self.options = options = Options.parse(vllm_config.additional_config)
-        self.sizes = Sizes(
-            num_positions=self.num_speculative_steps,
-            verify_width=self.num_speculative_steps + 1,
-            max_model_len=self.max_model_len,
-            vocab_size=vllm_config.model_config.get_vocab_size(),
-            layout=KVLayout(vllm_config.cache_config.block_size),  # until the cache exists
-            window=options.draft_window,
-            lookup=options.lookup,
-        )
-        self.table = StepTable(self.sizes, self.max_num_reqs, device)
-        self.idx_mapping = self.table.on_device.slots.view(torch.int64)
-        uses_bounds = not options.wait_for_lengths
-        self.keys = DraftKeys(self.table.on_device, self.input_buffers.seq_lens, uses_bounds)
-        self.stats = DraftStats()
-        self.lookup: SlotLookup | None = None
-        self._audit: AddressAudit | None = None
-        self._replayed: list[BatchExecutionDescriptor] = []  # in this step
-        logger.info("Drafting with ascend-spec, %d positions.", self.num_speculative_steps)
+        del self.hidden_states  # the stock loop's large buffer
+        self.options = Options.parse(vllm_config.additional_config)
+        self._uses_bounds = not self.options.wait_for_lengths
+        self._around = Surroundings(self.vllm_config, self.draft_vllm_config)
 
     # Set-up, in the order of the runner's calls.
 
-    def load_draft_model(self, target_model: nn.Module, *layer_names: set[str]) -> nn.Module:
-        loading = DraftLoading(self.vllm_config)
-        with loading.watching():
-            draft = super().load_draft_model(target_model, *layer_names)
-        loading.finish(draft, target_model)
-        return draft
-
     def load_model(self, target_model: nn.Module) -> None:
         super().load_model(target_model)
-        if self.options.lookup:  # before vLLM sizes the KV cache
-            self.lookup = SlotLookup(self.sizes, self.max_num_reqs, self.device)
-            self.stats.by_source = self.lookup.counts
+        self.supports_mm_inputs, self.inputs_embeds = False, None  # these drafts read ids alone
+        self._draft_model = pair.family_of(self.vllm_config)[0](self.model)
+        # Provisional: memory profiling comes before the KV cache.
+        size = (self.max_num_reqs, -(-self.max_model_len // _USUAL_BLOCK))
+        tables = (torch.zeros(size, dtype=torch.int32, device=self.device),)
+        has_mrope = self.vllm_config.model_config.uses_mrope
+        turns = tables[0].new_zeros(3, self.max_num_tokens) if has_mrope else None
+        self._build_drafter(self._target_buffers(tables), _USUAL_BLOCK, turns)
 
-    def set_attn(self, *cache: object, **sizes: object) -> None:
+    def set_attn(self, *cache: Any, **sizes: Any) -> None:
         super().set_attn(*cache, **sizes)
-        if self.attn_architecture not in attention.KINDS:
-            raise UnsupportedSetup(
-                f"ascend-spec does not support the draft's attention, {self.attn_backend.__name__}."
-            )
-        group = next(group for groups in self.attn_groups for group in groups)
-        block_size = group.kernel_block_size or group.kv_cache_spec.block_size
-        self.sizes = replace(self.sizes, layout=KVLayout(block_size))
-        for layer in self._layers():
-            attention.restrict(self.attn_architecture, layer.impl, self.keys)
-
-    def init_cudagraph_manager(self, cudagraph_mode: CUDAGraphMode) -> None:
-        # With data parallelism too, the ranks would have to agree on position 0's graph anew.
-        is_split = self.pcp_manager is not None and self.dp_size == 1
-        with split_graph.allowing_full_graphs() if is_split else nullcontext():
-            super().init_cudagraph_manager(cudagraph_mode)
-        if is_split:
-            split_graph.follow_the_target(self.prefill_cudagraph_manager, self.pcp_manager)
-        for graphs in (self.prefill_cudagraph_manager, self.decode_cudagraph_manager):
-            around(graphs, "run_fullgraph", self._replay)
-
-    def capture(self) -> None:
-        self._begin(None)
-        super().capture()
-        self._audit = AddressAudit(self.read_by_graphs()) if self.options.audit else None
-        self.reset_state()
-
-    def reset_state(self) -> None:
-        """The runner's warm-up requests count for nothing."""
-        self.stats = DraftStats(by_source=self.stats.by_source)
-        for graph in self.prefill_cudagraph_manager.graphs:
-            self.stats.replays_by_size[graph.num_tokens] = 0
-        if self.lookup:
-            self.lookup.tallies.zero_()
-
-    def update_max_model_len(self, max_model_len: int) -> None:
-        super().update_max_model_len(max_model_len)
-        self.sizes = replace(self.sizes, max_model_len=max_model_len)
-
-    def _layers(self) -> list[AttentionLayerBase]:
+        self._cache = CacheGroups(self.runner, [g for groups in self.attn_groups for g in groups])
+        target = self._target_buffers(self._cache.tables())
+        if any(group.kernel_block_size for group in self._cache.groups):
+            target = replace(target, refresh_tables=self._cache.tables)
+        del self.core
+        self._build_drafter(target, self._cache.block_size, self._target_turns())
         layers = get_layers_from_vllm_config(self.vllm_config, AttentionLayerBase)
-        return [layers[name] for name in sorted(self.draft_attn_layer_names)]
+        own = {name: layers[name] for name in sorted(self.draft_attn_layer_names)}
+        self._layers = DraftLayers(self.runner, own, self._cache, self.core)
+        self._around = replace(self._around, pcp=self.pcp_manager)
+
+    def _target_buffers(self, tables: tuple[Tensor, ...]) -> TargetBuffers:
+        runner = self.runner
+        return TargetBuffers(runner.input_buffers.input_ids, tables, batch.stored_outcome(runner))
+
+    def _target_turns(self) -> Tensor | None:
+        state = getattr(self.runner.model_state, "rope_state", None)
+        return state.positions if state else None
+
+    def _build_drafter(self, target: TargetBuffers, block_size: int, turns: Tensor | None) -> None:
+        model, positions = self._draft_model, self.num_speculative_steps
+        sizes = Sizes(
+            num_positions=positions,
+            verify_width=positions + 1,
+            max_model_len=self.max_model_len,
+            vocab_size=self.vllm_config.model_config.get_vocab_size(),
+            layout=KVLayout(block_size),
+            window=self.options.draft_window,
+        )
+        rows = max(self.max_num_tokens, self.max_num_reqs * sizes.verify_width)
+        widths = (target.block_tables[0].shape[1], model.state_width)
+        capacity = Shape(rows, self.max_num_reqs)
+        buffers = DraftBuffers.allocate(sizes, capacity, *widths, self.dtype, self.device)
+        hosted = rotary.under_target(model, turns, buffers, self.draft_model_config.uses_mrope)
+        if lmhead_tp_enable():
+            hosted = WithASharedHead(hosted, self.max_num_reqs)
+        audited = self.read_by_graphs if self.options.audit else None
+        choose = self._token_choice(buffers)
+        self.core = Drafter(buffers, target, hosted, choose, self.lookup, audited)
+
+    def _token_choice(self, buffers: DraftBuffers) -> TokenChoice:
+        if not self.use_draft_logits:
+            return self._draft_model.token_choice()
+        numbers = torch.arange(self.num_speculative_steps, device=self.device)
+        return Sampled(self, buffers, numbers, getattr(self.model, "draft_id_to_target_id", None))
+
+    def compute_draft_logits(self, logits: Tensor, position: int) -> Tensor:
+        """The host's draw asks for them here, and is handed the core's in place of states."""
+        return logits
 
     def read_by_graphs(self) -> dict[str, object]:
-        inputs = [self.input_buffers, self.target_input_buffers]
-        inputs += [self.pcp_manager.input_buffers] if self.pcp_manager else []
+        runner = self.runner
         return {
-            "speculator": {name: own for name, own in vars(self).items() if torch.is_tensor(own)},
-            "table": self.table.on_device,
-            "lookup": self.lookup and vars(self.lookup),
-            "inputs": [vars(buffers) for buffers in inputs],
-            "sampled": self.runner.req_states.last_sampled_tokens,
-            "blocks": [self.block_tables.input_block_tables, self.block_tables.slot_mappings],
+            "inputs": [runner.input_buffers.input_ids, batch.stored_outcome(runner)],
+            "turns": self._target_turns(),
+            "blocks": runner.block_tables.input_block_tables,
+            "draws": [self.temperature, self.seeds, self.draft_logits and self.draft_logits.values],
             "weights": dict([*self.model.named_parameters(), *self.model.named_buffers()]),
-            "kv_cache": [layer.kv_cache for layer in self._layers()],
+            "kv_cache": [layer.kv_cache for layer in self._layers.by_name.values()],
         }
+
+    def init_cudagraph_manager(self, cudagraph_mode: CUDAGraphMode) -> None:
+        """The core keeps its own graphs."""
+
+    @torch.inference_mode()
+    def capture(self) -> None:
+        if self.speculative_config.enforce_eager:
+            return
+        with communicator_switch(), graph_capture(self.device):
+            self._capture_pieces(graphs.piecewise_sizes(self.runner))
+            for shape in graphs.decode_shapes(self.runner, self._around):
+                self.capture_decodes(shape, passes=shape.width - 1)
+
+    def _capture_pieces(self, sizes: set[int]) -> None:
+        """vLLM's compiled model captures them itself, the first time that it runs with a size."""
+        if not sizes:
+            return
+        hidden = self.core.buffers.states.new_zeros(max(sizes), self.hidden_size)
+        inputs = PiecewiseInputs(hidden, torch.int64)
+        captured = replace(self._around, piecewise=inputs, piecewise_sizes=sizes)
+        for rows in sorted(sizes, reverse=True):
+            for around in (self._around, captured):  # the first warms up
+                scope = StepScope(around, Agreed(None, 1, [rows] * self.dp_size), False, True)
+                self.core.dummy_run(Shape(rows, 1), Setting(scope, None, 0), self._uses_bounds)
+        self._around = captured
+
+    def capture_decodes(self, shape: Shape, passes: int) -> None:
+        agreed = Agreed(shape.width, shape.reqs, [shape.rows] * self.dp_size, is_even=False)
+        scope = StepScope(self._around, agreed, is_real=False, is_set_up=True)
+        setting = Setting(scope, StepAttention(self._layers, scope), passes)
+        for run in (self.core.dummy_run, self.core.capture):  # the first warms up
+            run(shape, setting, self._uses_bounds)
 
     # A step.
 
-    def add_request(self, req_index: int, new_req_data: NewRequestData) -> None:
-        if self.lookup:
-            self.lookup.start(req_index, new_req_data.prefill_token_ids)
+    @torch.inference_mode()
+    def propose(
+        self,
+        input_batch: Batch,
+        attn_metadata: Mapping[str, Metadata] | None,
+        slot_mappings: object,
+        last_hidden_states: Tensor,
+        aux_hidden_states: Sequence[Tensor] | None,
+        *outcome: Tensor,
+        dp_sync_state: DPSyncState | None = None,
+        dummy_run: bool = False,
+        **step: Any,
+    ) -> Tensor | None:
+        """The core reads the outcome where the runner has stored it."""
+        agreed = Agreed.of(self._around, input_batch, len(last_hidden_states), dp_sync_state)
+        scope = StepScope(self._around, agreed, is_real=not dummy_run)
+        if dummy_run:
+            skips = dp_sync_state is not None and dp_sync_state.skip_drafts
+            return self._dummy_run(input_batch, len(last_hidden_states), agreed, scope, skips)
+        core = self.core
+        plan = batch.step_plan(input_batch).within_window(core.sizes)
+        core.buffers.upload(plan)
+        self._prepare_the_rest(input_batch, *outcome[-2:])
+        rows = scope.own_target_rows(Shape(plan.num_rows, plan.num_reqs))
+        states = batch.RunnerStates(aux_hidden_states or [last_hidden_states], rows)
+        attention = StepAttention(self._layers, scope, None if agreed.width else attn_metadata)
+        setting = Setting(scope, attention, step["num_speculative_tokens"])
+        counts = None if self._uses_bounds else batch.await_valid_counts(self.runner, plan)
+        return core.draft(plan, states, setting, agreed.decodes, counts)
 
-    def propose(self, input_batch: Batch, *args: object, **step: Any) -> Tensor:
-        start, is_real = time.perf_counter(), not step.get("dummy_run")
-        self._begin(input_batch if is_real else None)
-        drafts = super().propose(input_batch, *args, **step)
-        if is_real:
-            if len(self._replayed) == (2 if step["num_speculative_tokens"] > 1 else 1):
-                self.stats.replays_by_size[self._replayed[0].num_tokens] += 1
-            else:
-                self.stats.eager_steps += 1
-            self.stats.host_seconds += time.perf_counter() - start
-        return drafts
-
-    def _begin(self, real: Batch | None) -> None:
-        """A dummy run has no request: it writes no KV, and the lookup passes it by."""
-        plan = StepPlan.idle() if real is None else batch.step_plan(real)
-        self._slots = slots = _NO_REQUEST if real is None else real.idx_mapping_np
-        staged = self.table.stage()
-        staged.slots[:] = -1
-        staged.slots.view(np.int64)[: len(slots)] = slots
-        self.keys.begin(self.sizes, plan, self._requests_of_own_rows(), staged)
-        if real is not None and self.lookup:
-            plan.history_rows = self.lookup.place_slots(slots, batch.is_mid_prompt(real, plan))
-            plan.write_table(staged.plan)
-            staged.last_rows[: plan.num_reqs] = plan.row_ends - 1
-        self.table.upload()
-        self._replayed.clear()
-
-    def _requests_of_own_rows(self) -> np.ndarray:
-        """Under PCP, position 0 has some of the requests, and two rows for a prompt."""
-        everyone = np.arange(len(self._slots))
-        if self.pcp_manager is None or not len(everyone):
-            return everyone
-        by_slot = np.empty(self.max_num_reqs, dtype=np.int64)
-        by_slot[self._slots] = everyone
-        return by_slot[self.pcp_manager._local_batch.idx_mapping_np]
-
-    def _copy_request_inputs(
-        self, reqs: int, slots: Tensor, temperature: Tensor, seeds: Tensor, dummy_run: bool = False
-    ) -> None:
-        """The slots came with the upload, and greedy drafts read neither of the others."""
+    def _prepare_the_rest(self, whole: Batch, temperature: Tensor, seeds: Tensor) -> None:
+        """What only some launches read, and the runner does not keep at one address."""
         if self.use_draft_logits:
             self.temperature.copy_(temperature)
             self.seeds.copy_(seeds)
+        if self.pcp_manager and self._target_turns() is not None:  # they are of this rank's rows
+            prompts = self.runner.req_states.prefill_len.gpu
+            self.runner.model_state.rope_state.prepare_positions(
+                whole.idx_mapping, whole.query_start_loc, prompts, whole.positions
+            )
 
-    def _prefill(self, reqs: int, rows: int, *args: object, **kwargs: object) -> None:
-        self.keys.position = 0
-        if self.pcp_manager is not None and CUDAGraphMode.FULL in args[3:]:
-            split = split_graph.FixedSplit(self.pcp_manager, reqs, rows)
-            with patch.object(self, "pcp_manager", split):
-                super()._prefill(reqs := split.all_reqs, rows, *args, **kwargs)
-        else:
-            super()._prefill(reqs, rows, *args, **kwargs)
-        if self.lookup and self.num_speculative_steps == 1:
-            self.lookup.choose(self, self.table.on_device, reqs)
-
-    def running_positions(self) -> Tensor:
-        """The buffer that the draft model reads its positions from, while it runs."""
-        is_split = isinstance(self.pcp_manager, split_graph.FixedSplit)
-        return (self.pcp_manager if is_split else self).input_buffers.positions
-
-    def on_prefill_end(self, num_reqs: int) -> None:
-        super().on_prefill_end(num_reqs)
-        if self.pcp_manager is not None:
-            self.pcp_manager.draft_prefill_batch = None  # a replay leaves it set
-
-    def on_multi_step_decode_begin(self, num_reqs: int) -> None:
-        super().on_multi_step_decode_begin(num_reqs)
-        if self.options.wait_for_lengths and len(self._slots):  # position 0 runs meanwhile
-            self.keys.count(batch.await_valid_counts(self.runner, self._slots, self.keys.plan))
-
-    def _multi_step_decode(
-        self, reqs: int, skip_attn: bool, graph: BatchExecutionDescriptor, *args: object
+    def _dummy_run(
+        self, dummy: Batch, rows: int, agreed: Agreed, scope: StepScope, skips: bool
     ) -> None:
-        self.keys.position = 0
-        super()._multi_step_decode(reqs, skip_attn, graph, *args)
-        if self.lookup and graph.cg_mode != CUDAGraphMode.FULL:  # else the graph has it
-            self.lookup.choose(self, self.table.on_device, reqs)
-
-    def _decode(self, *args: object) -> None:
-        self.keys.position += 1
-        super()._decode(*args)
-
-    # A replay.
-
-    def _replay(self, stock: Callable[..., object], graph: BatchExecutionDescriptor) -> object:
-        if self._audit:
-            self._audit.check(self.read_by_graphs())
-        self._replayed.append(graph)
-        return stock(graph)
-
-    def build_draft_attn_metadatas(self, reqs: int, rows: int, is_first: bool) -> list[object]:
-        """The host would build each later position's anew, and then use only the block table."""
-        return super().build_draft_attn_metadatas(reqs, rows, is_first) if is_first else [None]
-
-    def build_fia_params(
-        self, reqs: int, metadata: dict[str, object], is_first: bool, **unused: object
-    ) -> list[dict[str, object]]:
-        if is_first:
-            return [
-                attention.task_parameters(layer, self.keys.lengths(0, attention.lengths_in(own)))
-                for layer, own in metadata.items()
-            ]
-        later = [self.keys.later_lengths(at, reqs) for at in range(1, self.num_speculative_steps)]
-        layers = self.draft_attn_layer_names
-        return [attention.task_parameters(layer, each) for each in later for layer in layers]
+        """It needs no attention, unless it replays the graph that the busy ranks do."""
+        reqs = min(dummy.num_reqs, agreed.reqs)
+        shape = Shape(reqs * agreed.width if agreed.width else rows, reqs)
+        passes = 0 if skips else self.num_speculative_steps
+        self.core.dummy_run(shape, Setting(scope, None, passes), self._uses_bounds, agreed.decodes)
 
 
 class EagleSpeculator(Speculator, AscendEagleSpeculator):

@@ -1,95 +1,117 @@
-"""The launches that this host's adapter refuses."""
+"""What our drafter leaves to this host's loop, and what is refused. See common/support.py."""
 
 from collections.abc import Iterator
 
-from vllm.config import VllmConfig
+from vllm.config import VllmConfig, set_current_vllm_config
 
-from ascend_spec.checkpoint.target import has_sparse_attention
-from ascend_spec.config import Options
-from ascend_spec.hosts.common.refusals import Rule, check_rules, speculation_rules
+from ascend_spec.config import MAX_POSITIONS, Options
+from ascend_spec.hosts.common import traits
+from ascend_spec.hosts.common.support import Rule, shared_limits
 
+HAS_LOOKUP_AFTER_ANY_LOOP = True
 _SPECULATORS = "vllm.v1.worker.gpu.spec_decode"
 # Ours for each of vLLM's. vllm-ascend has a table of the same kind.
 REPLACEMENTS = {
     f"{_SPECULATORS}.eagle.speculator.EagleSpeculator": f"{__package__}.speculator.EagleSpeculator",
     f"{_SPECULATORS}.mtp.speculator.MTPSpeculator": f"{__package__}.speculator.MtpSpeculator",
 }
-# Speculative options with which the draft's keys or rows are not those that we count.
 ONLY_VALUES = {
     "attention_backend": None,
     "kv_cache_dtype": None,
     "enable_adaptive_verification": False,
     "prefill_context_kv_only": False,
-    "use_local_argmax_reduction": False,  # the tools could not see the draft's logits
+    "use_local_argmax_reduction": False,
 }
+# Those that take their lengths from the CPU. The others read exact ones on the device.
+_OUR_BACKENDS = (
+    "vllm_ascend.attention.attention_v1.AscendAttentionBackend",
+    "vllm_ascend.attention.mla_v1.AscendMLABackend",
+)
 
 
-def check_setup(config: VllmConfig) -> None:
-    check_rules(config, _rules)
+def chip() -> str:
+    from vllm_ascend.device.device_config import get_ascend_device_type
+
+    return get_ascend_device_type().name.strip("_")
 
 
-def _rules(config: VllmConfig) -> Iterator[Rule]:
-    for topic in (_speculation, _lookup, _attention, _engine):
+def limits(config: VllmConfig) -> Iterator[Rule]:
+    yield from shared_limits(config, ONLY_VALUES)
+    for topic in (_speculation, _attention, _engine):
         yield from topic(config)
 
 
-def _speculation(config: VllmConfig) -> Iterator[Rule]:
-    yield from speculation_rules(config, ONLY_VALUES)
-    own = config.speculative_config.speculator_config
-    yield own.parallel_drafting, "parallel_drafting in the speculative config: leave it out"
-    yield own.speculator_class not in REPLACEMENTS, f"the speculator {own.speculator_class}"
-    yield (
-        config.compilation_config.cudagraph_mode.name == "FULL",
-        "cudagraph_mode=FULL, whose graphs take batches of any shape: use FULL_AND_PIECEWISE or "
-        "FULL_DECODE_ONLY",
-    )
-
-
-def _lookup(config: VllmConfig) -> Iterator[Rule]:
-    if not Options.parse(config.additional_config).lookup:
-        return
+def refusals(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
+    """Only the option `lookup` has any: what its kernel or the verifier could not follow."""
     spec = config.speculative_config
+    if spec is None or not Options.parse(config.additional_config).lookup:
+        return
+    is_sampled = spec.draft_sample_method != "greedy"
+    conflicts = {
+        f"more than {MAX_POSITIONS} drafts a step": spec.num_speculative_tokens > MAX_POSITIONS,
+        "adaptive verification, which cuts drafts on the device": spec.enable_adaptive_verification,
+        "watermarked probabilistic drafts": is_sampled and config.watermark_config,
+        "probabilistic drafts under batch-sharded sampling, where no rank has all their logits": (
+            is_sampled and limits and config.parallel_config.enable_batch_sharded_sampling
+        ),
+    }
+    for name, applies in conflicts.items():
+        yield applies, f"the option lookup with {name}: leave one of them out"
+
+
+def _speculation(config: VllmConfig) -> Iterator[Rule]:
+    spec = config.speculative_config
+    own, is_mtp = spec.speculator_config, spec.method == "mtp"
+    yield own.parallel_drafting, "parallel_drafting in the speculative config"
+    yield own.speculator_class not in REPLACEMENTS, f"the speculator {own.speculator_class}"
+    yield spec.draft_sample_method != "greedy" and config.watermark_config, "watermarked drafts"
     yield (
-        spec.draft_sample_method != "greedy",
-        "the option lookup with probabilistic drafts, since the verifier would weigh a looked-up "
-        "token by the draft model's probabilities: leave one of them out",
+        is_mtp and config.model_config.supports_multimodal_inputs,
+        "an MTP layer that reads the embeddings of images (--language-model-only has none)",
     )
-    yield (
-        spec.num_speculative_tokens_per_batch_size,
-        "the option lookup with num_speculative_tokens_per_batch_size, since the lookup rates the "
-        "draft model on all of its positions: leave one of them out",
-    )
+    yield is_mtp and config.parallel_config.enable_eplb, "an MTP layer under --enable-eplb"
 
 
 def _attention(config: VllmConfig) -> Iterator[Rule]:
     model, cache = config.model_config, config.cache_config.cache_dtype
-    yield (
-        has_sparse_attention(vars(model.hf_text_config)),
-        "sparse attention on vllm-ascend 0.35, whose draft finds its keys on the device",
-    )
-    yield (
-        config.parallel_config.decode_context_parallel_size > 1,
-        "decode context parallelism on vllm-ascend 0.35, where each rank has some of the keys",
-    )
-    yield config.attention_config.backend, "--attention-backend: leave it out"
+    yield traits.is_sparse(config), "sparse attention"
+    yield config.parallel_config.decode_context_parallel_size > 1, "decode context parallelism"
+    yield config.attention_config.backend, "--attention-backend"
     quantised = (getattr(config.quant_config, f"enable_{kind}_quant", 0) for kind in ("c8", "fa"))
-    yield (
-        cache not in ("auto", str(model.dtype).removeprefix("torch.")) or any(quantised),
-        "a quantised KV cache on vllm-ascend 0.35: leave --kv-cache-dtype out, and use a "
-        "checkpoint with neither kv_cache_type nor fa_quant_type",
+    is_plain = cache in ("auto", str(model.dtype).removeprefix("torch.")) and not any(quantised)
+    yield not is_plain, "a quantised KV cache"
+    backend = _draft_backend(config)
+    yield backend not in _OUR_BACKENDS, f"the attention backend {backend}"
+
+
+def _draft_backend(config: VllmConfig) -> str:
+    """The host picks one by the chip, the models and the packages that are installed."""
+    from vllm.platforms import current_platform
+    from vllm.v1.attention.selector import AttentionSelectorConfig
+
+    draft = config.speculative_config.draft_model_config
+    layer = AttentionSelectorConfig(
+        head_size=draft.get_head_size(),
+        dtype=config.model_config.dtype,
+        kv_cache_dtype=config.cache_config.cache_dtype,
+        block_size=config.cache_config.block_size,
+        use_mla=draft.use_mla,
+        use_pcp=traits.splits_prompts(config),
     )
+    with set_current_vllm_config(config):
+        return current_platform._select_attn_backend_cls(layer)
 
 
 def _engine(config: VllmConfig) -> Iterator[Rule]:
     from vllm_ascend.ascend_config import get_ascend_config
-    from vllm_ascend.device.device_config import get_ascend_device_type
 
-    chip, parallel = get_ascend_device_type().name, config.parallel_config
-    yield chip not in ("A2", "A3"), f"the {chip.strip('_')} chip: the kernels need an A2 or A3"
-    yield get_ascend_config().xlite_graph_config.enabled, "xlite_graph_config"
-    yield parallel.pipeline_parallel_size > 1, "--pipeline-parallel-size above 1"
-    yield parallel.use_ubatching, "--enable-dbo and micro-batches"
-    yield parallel.enable_elastic_ep, "--enable-elastic-ep"
-    yield config.model_config.enable_prompt_embeds, "--enable-prompt-embeds"
-    yield config.model_config.enable_sleep_mode, "--enable-sleep-mode"
-    yield config.lora_config, "--enable-lora"
+    ascend, offload = get_ascend_config(), config.offload_config
+    yield ascend.xlite_graph_config.enabled, "xlite_graph_config"
+    for name, size in vars(ascend.finegrained_tp_config).items():
+        yield name.endswith("_size") and not name.startswith("lmhead") and size > 1, name
+    compiler = ascend.ascend_compilation_config
+    yield (  # the host's graph managers build those kernels
+        compiler.enable_static_kernel and not compiler.enable_npugraph_ex,
+        "enable_static_kernel without enable_npugraph_ex",
+    )
+    yield offload.prefetch.offload_group_size, "--offload-group-size"

@@ -1,81 +1,39 @@
-"""What the tools may see of this host, with our speculator, the stock one or none."""
+"""What the tools may see of a worker, with our drafter, a loop of the host's or none."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import partial
-from unittest.mock import patch
 
 import torch
 import wrapt
 from torch import Tensor
-from vllm import EngineArgs, LLMEngine
-from vllm.v1.request import Request
 from vllm.v1.worker.gpu.cudagraph_utils import BatchExecutionDescriptor
 from vllm_ascend.worker import worker as _patches  # noqa: F401  (the host's come first)
 from vllm_ascend.worker.v2.spec_decode.target_dependent_ar.aclgraph import (
     AutoRegressiveAclGraphManager as Graphs,
 )
 
-from ascend_spec.core.lookup import Lookup
-from ascend_spec.hosts.common.engines import scheduler
-from ascend_spec.hosts.common.observed import DraftWrapper, ObservedBatch, ObservedStep, PositionTap
-from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v2.batch import is_mid_prompt, step_plan
+from ascend_spec.core.drafter import Captured
+from ascend_spec.core.step import FROM_SAMPLER
+from ascend_spec.hosts.common.observed import DraftWrapper, ObservedBatch, ObservedStep
+from ascend_spec.hosts.common.wrapping import meanwhile_around
+from ascend_spec.hosts.v2.after_drafts import graph_managers
+from ascend_spec.hosts.v2.batch import step_plan
 from ascend_spec.hosts.v2.host_types import Batch, Worker
 from ascend_spec.hosts.v2.speculator import Speculator
-from ascend_spec.hosts.v2.tapped import Tapped, cache_group
-
-SERVE_FLAGS = "vllm.entrypoints.common.cli_args"
-
-
-def on_own_cards(arguments: EngineArgs, rank: int, cards: int) -> EngineArgs:
-    """For one data-parallel rank, as a server would place it."""
-    every = arguments.device_ids or range(cards * arguments.data_parallel_size)
-    return replace(arguments, device_ids=list(every[rank * cards : (rank + 1) * cards]))
-
-
-def run_idle_steps(engine: LLMEngine) -> None:
-    """This host's engine does that itself, on a data-parallel rank with no work."""
-
-
-def on_acceptance(engine: LLMEngine, note: Callable[[str, int, int], None]) -> None:
-    """`note(request, its tokens so far, accepted drafts)` gets the counts that /metrics adds up."""
-    accepted: list[int] = []
-
-    def keep(stock: Callable[..., object], stats: object, **step: int) -> object:
-        accepted[:] = [step["num_accepted_tokens"]]
-        return stock(stats, **step)
-
-    def name_it(
-        stock: Callable[..., object], request: Request, *args: object, **kwargs: object
-    ) -> object:
-        """The scheduler calls this next, and only here says whose count that was."""
-        if accepted:
-            note(request.request_id, request.num_tokens, accepted.pop())
-        return stock(request, *args, **kwargs)
-
-    around(scheduler(engine), "make_spec_decoding_stats", keep)
-    around(scheduler(engine), "_update_request_with_output", name_it)
-
-
-@contextmanager
-def _wrapped(owner: object, method: str, wrapper: Callable[..., object]) -> Iterator[None]:
-    with patch.object(owner, method, partial(wrapper, getattr(owner, method))):
-        yield
 
 
 @contextmanager
 def steps(worker: Worker, observe: Callable[[ObservedStep], None]) -> Iterator[None]:
     """Calls `observe` after each step's sampling and drafting."""
-    runner, seen = worker.model_runner, list[tuple[ObservedBatch, Tensor, Tensor]]()
+    runner, seen = worker.model_runner, list[tuple[ObservedBatch, Tensor, Tensor, Tensor]]()
     if runner.batch_sharder is not None:
         raise ValueError("No rank has all logits with batch-sharded sampling: switch that off.")
     blocks: dict[int, list[int]] = defaultdict(list)  # by slot. The runner's are on the device
 
     def note_blocks(stock: Callable[..., None], slot: int, ids: tuple, overwrite: bool) -> None:
-        blocks[slot] = ([] if overwrite else blocks[slot]) + ids[cache_group(runner.speculator)]
+        blocks[slot] = ([] if overwrite else blocks[slot]) + ids[_cache_group(runner.speculator)]
         stock(slot, ids, overwrite)
 
     def keep_sampled(
@@ -87,28 +45,38 @@ def steps(worker: Worker, observe: Callable[[ObservedStep], None]) -> Iterator[N
             logits.append(compute(rows))
             return logits[0]
 
-        with _wrapped(runner.model_state, "compute_sample_logits", keep_logits):
+        with meanwhile_around(runner.model_state, "compute_sample_logits", keep_logits):
             output, *counts = result = stock(states, batch, masks)
         seen.append(
-            (_observed(batch, blocks), logits[0], gained(output.sampled_token_ids, counts[0]))
+            (
+                _observed(batch, blocks),
+                batch.idx_mapping,
+                logits[0],
+                gained(output.sampled_token_ids, counts[0]),
+            )
         )
         return result
 
     def finish_and_observe(stock: Callable[[object], object], masks: object) -> object:
         state, result = runner.execute_model_state, stock(masks)
         if seen:
-            batch, logits, sampled = seen.pop()
+            batch, slots, logits, sampled = seen.pop()
             # The host drafts nothing in a step after which no request could use drafts.
             count = state.num_spec_tokens_to_schedule if runner.speculator else 0
-            drafts = runner.speculator.draft_tokens[: len(sampled), :count] if count else None
+            drafts = runner.req_states.draft_tokens[slots, :count] if count else None
             observe(ObservedStep(batch, logits, sampled, drafts))
         return result
 
     with ExitStack() as stack:
-        stack.enter_context(_wrapped(runner.block_tables, "append_block_ids", note_blocks))
-        stack.enter_context(_wrapped(runner, "sample", keep_sampled))
-        stack.enter_context(_wrapped(runner, "sample_tokens", finish_and_observe))
+        stack.enter_context(meanwhile_around(runner.block_tables, "append_block_ids", note_blocks))
+        stack.enter_context(meanwhile_around(runner, "sample", keep_sampled))
+        stack.enter_context(meanwhile_around(runner, "sample_tokens", finish_and_observe))
         yield
+
+
+def _cache_group(speculator: object) -> int:
+    groups = getattr(speculator, "attn_groups", ())
+    return next((group.kv_cache_group_id for own in groups for group in own), 0)
 
 
 def gained(sampled: Tensor, counts: Tensor) -> Tensor:
@@ -124,7 +92,7 @@ def _observed(batch: Batch, blocks: dict[int, list[int]]) -> ObservedBatch:
         computed=plan.computed,
         scheduled=plan.scheduled.copy(),
         offered=plan.drafts.copy(),
-        mid_prompt=is_mid_prompt(batch, plan),
+        mid_prompt=plan.known_next != FROM_SAMPLER,
         blocks=[blocks[slot] for slot in batch.idx_mapping_np.tolist()],
     )
 
@@ -132,7 +100,7 @@ def _observed(batch: Batch, blocks: dict[int, list[int]]) -> ObservedBatch:
 @contextmanager
 def drafting(worker: Worker, wrapper: DraftWrapper) -> Iterator[None]:
     """Sends all of a step's drafting through `wrapper`."""
-    speculator, replayed = worker.model_runner.speculator, list[tuple[bool, int]]()
+    speculator, replayed = worker.model_runner.speculator, list[Hashable]()
     if speculator is None:
         yield
         return
@@ -141,22 +109,35 @@ def drafting(worker: Worker, wrapper: DraftWrapper) -> Iterator[None]:
         if step.get("dummy_run"):
             return propose(*args, **step)
         replayed.clear()
-        return wrapper(partial(propose, *args, **step), speculator.model, replayed)
+        model = getattr(speculator, "model", None)
+        return wrapper(partial(propose, *args, **step), model, replayed)
 
-    def note(is_first: bool, replay: Callable[..., None], graph: BatchExecutionDescriptor) -> None:
-        replayed.append((is_first, graph.num_tokens))
-        replay(graph)
+    def note_ours(replay: Callable[..., None], graph: Captured, *step: object) -> None:
+        replayed.append(graph.shape)
+        replay(graph, *step)
 
-    with (
-        _wrapped(speculator, "propose", wrapped),
-        _wrapped(speculator.prefill_cudagraph_manager, "run_fullgraph", partial(note, True)),
-        _wrapped(speculator.decode_cudagraph_manager, "run_fullgraph", partial(note, False)),
-    ):
+    def note_part(part: object, replay: Callable, graph: BatchExecutionDescriptor) -> object:
+        replayed.append((getattr(part, "is_draft_model_prefill", None), graph.num_tokens))
+        return replay(graph)
+
+    with ExitStack() as stack:
+        stack.enter_context(meanwhile_around(speculator, "propose", wrapped))
+        if isinstance(speculator, Speculator):
+            stack.enter_context(meanwhile_around(speculator.core, "_replay", note_ours))
+        for part in graph_managers(speculator):
+            stack.enter_context(meanwhile_around(part, "run_fullgraph", partial(note_part, part)))
         yield
 
 
 def wrap_captures(wrapper: DraftWrapper) -> None:
     """Sends the capture of each draft graph through `wrapper`, in engines that have yet to load."""
+
+    def ours(stock: Callable[..., None], own: Speculator, args: tuple, kwargs: dict) -> None:
+        def capture(run: Callable[..., Tensor], *graph: object) -> Tensor:
+            return wrapper(partial(run, *graph), own.model, [graph[0]])
+
+        with meanwhile_around(own.core, "capture", capture):
+            stock(*args, **kwargs)
 
     def forward(graphs: Graphs, stock: Callable[..., Tensor], *args: int) -> Tensor:
         if not torch.get_device_module("npu").is_current_stream_capturing():
@@ -165,30 +146,15 @@ def wrap_captures(wrapper: DraftWrapper) -> None:
         rows = args[1] if is_first else args[0]
         return wrapper(partial(stock, *args), graphs.speculator.model, [(is_first, rows)])
 
-    def capture(stock: Callable[..., None], graphs: Graphs, args: tuple, kwargs: dict) -> None:
+    def the_hosts(stock: Callable[..., None], graphs: Graphs, args: tuple, kwargs: dict) -> None:
         stock(partial(forward, graphs, args[0]), *args[1:], **kwargs)
 
-    wrapt.wrap_function_wrapper(Graphs, "capture", capture)
-
-
-def lookup(worker: Worker) -> Lookup | None:
-    return getattr(worker.model_runner.speculator, "lookup", None)
+    wrapt.wrap_function_wrapper(Speculator, "capture", ours)
+    wrapt.wrap_function_wrapper(Graphs, "capture", the_hosts)
 
 
 def drafter_members(worker: Worker) -> list[object]:
     """The attributes of the runner's speculator, with its input buffers as their tensors."""
     speculator = worker.model_runner.speculator
-    if speculator is None:
-        return []
-    return [*vars(speculator).values(), *vars(speculator.input_buffers).values()]
-
-
-def tap_positions(tap: PositionTap) -> None:
-    """In engines that have yet to load, so that every capture includes the tap's copies."""
-    tap.first_read = 1  # position 0 has the target's metadata, and stale ids in its rejected rows
-
-    def attach(set_attn: Callable[..., None], own: Speculator, args: tuple, kwargs: dict) -> None:
-        set_attn(*args, **kwargs)
-        Tapped(own, tap)
-
-    wrapt.wrap_function_wrapper(Speculator, "set_attn", attach)
+    owners = (speculator, getattr(speculator, "input_buffers", None))
+    return [member for owner in owners if owner for member in vars(owner).values()]

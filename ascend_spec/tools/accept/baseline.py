@@ -38,22 +38,6 @@ def digest_of(prompts: list[Prompt]) -> str:
     return _digest([*map(_identity, prompts)])
 
 
-def _words_alone(prompt: Prompt) -> object:
-    """All that earlier releases kept of a record, and so all that their baselines hold."""
-    messages = prompt.messages[prompt.has_system_field :]
-    return [{"role": each["role"], "content": each["content"]} for each in messages]
-
-
-def _once_dropped(prompt: Prompt) -> list[str]:
-    fields = {
-        "system": prompt.has_system_field,
-        "tools": prompt.tools,
-        "chat_template_kwargs": prompt.chat_template_kwargs,
-        "tool_calls": any("tool_calls" in message for message in prompt.messages),
-    }
-    return [name for name, value in fields.items() if value]
-
-
 class Work(BaseModel):
     """What two runs must share to be compared. The draft is left out: it is what gets tested."""
 
@@ -119,16 +103,7 @@ class Baseline(BaseModel):
         steps, *accepted = map(sum, zip(*self.groups, strict=True))
         return [count / steps for count in accepted]
 
-    def check_comparable(
-        self, work: Work, prompts: list[Prompt], path: Path, temperature: float = 0
-    ) -> None:
-        dropped = sorted({name for prompt in prompts for name in _once_dropped(prompt)})
-        if dropped and self.work.prompts_sha256 == _digest([*map(_words_alone, prompts)]):
-            raise CouldNotRun(
-                f"{path} was written for these prompts without their {' and '.join(dropped)}, "
-                "which earlier releases dropped. They now reach the model, so this is other "
-                "work: write a new baseline with --update."
-            )
+    def check_comparable(self, work: Work, path: Path, temperature: float = 0) -> None:
         this_run = dict(work, temperature=temperature)
         for name, stored in dict(self.work, temperature=self.temperature).items():
             if stored == (now := this_run[name]):

@@ -138,7 +138,7 @@ def run(args: Namespace) -> Outcome:
     server = Server(args.url, args.model) if args.url else None
     work, baseline = _work(args, prompts, server, stored), None if args.update else stored
     if baseline:
-        baseline.check_comparable(work, prompts, args.baseline, args.temperature)
+        baseline.check_comparable(work, args.baseline, args.temperature)
     found = (
         measure.on_server(args, prompts, server) if server else measure.on_own_engine(args, prompts)
     )

@@ -9,14 +9,11 @@ from tqdm import tqdm
 
 from ascend_spec.observe.ranks import Ranks
 from ascend_spec.observe.runs import Drafter, Launch, Prompt
-from ascend_spec.reference.lookup import LONGEST_MATCH
 from ascend_spec.tools import engines
 from ascend_spec.tools.bench.category_results import Answer, CategoryResults
 from ascend_spec.tools.bench.on_engines import METER
 from ascend_spec.tools.prompts.load import load_prompts
 
-# The shortest match with which the lookup wins. They run on our engine, if it has the lookup.
-BASELINES = {"model alone": LONGEST_MATCH + 1, "rule of 4": 4}
 _WARM_UP_TOKENS = 8
 
 
@@ -43,7 +40,7 @@ class Sweep:
         return (
             f"Both drafters at K = {', '.join(map(str, self._args.k))}, two engines in memory at a "
             f"time. Each answers {len(self._prompts)} prompts with up to {self._args.tokens} "
-            "tokens. With the option lookup, ours answers each three times."
+            "tokens."
         )
 
     def turns(self) -> Generator[None, None, None]:
@@ -62,16 +59,12 @@ class Sweep:
         return replace(launch, drafter=drafter, observer=METER, defaults=defaults)
 
     def _answer_all(self, k: int, ours: Ranks, stock: Ranks) -> Iterator[None]:
-        has_lookup = "drafted_tokens" in ours.call("ask_workers", "ascend_spec_stats")[0]
-        rules = BASELINES | {"ours": 0} if has_lookup else {}
-        names = ["stock", *(rules or ["ours"])]
+        names = ["stock", "ours"]
         for engine in (ours, stock):
             engines.generate(engine, self._ids[:1], min(_WARM_UP_TOKENS, self._args.tokens))
         for number, ids in enumerate(tqdm(self._ids, f"K={k}", leave=False)):
             answers, first = dict.fromkeys(names, Answer(0, 0, 0)), number % len(names)
             for name in names[first:] + names[:first]:  # so that drift falls on all alike
-                if name in rules:
-                    ours.call("ask_workers", "use_fixed_rule", rules[name])
                 answers[name] = self._answer(stock if name == "stock" else ours, ids)
             self.results.add(k, self._prompts[number].category, answers)
             yield

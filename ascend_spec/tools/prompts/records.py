@@ -118,7 +118,6 @@ class Records:
             place,
             tools_of(fields.get("tools"), place),
             _template_options(fields, place),
-            has_system_field,
             _category(record),
         )
         as_json(prompt.request, place)

@@ -1,5 +1,5 @@
-// From the sampler's output: each request's next token, its valid and rejected counts, and its
-// sequence length at every draft position.
+// The verdict from the sampler's output: each request's next token, and its valid and rejected
+// counts.
 //
 // It runs before the graph, because the runner starts copying the counts to the host at once.
 // Each request is a vector lane, and the cores take batches of requests in turn.
@@ -14,21 +14,18 @@ constexpr int32_t kMostCores = 40;  // that the smaller A2 and A3 chips have
 class AcceptTokens {
  public:
   __aicore__ inline void Init(AscendC::TPipe* pipe, GM_ADDR plan, GM_ADDR sampled, GM_ADDR nextIds,
-                              GM_ADDR validCounts, GM_ADDR rejected, GM_ADDR seqLens,
-                              const AcceptArgs& args) {
+                              GM_ADDR validCounts, GM_ADDR rejected, const AcceptArgs& args) {
     args_ = args;
     Attach(plan_, plan, (1 + args.numReqs) * kPlanFields);
     Attach(sampled_, sampled, args.numReqs * args.sampledWidth);
     Attach(nextIdsOut_, nextIds, args.numReqs);
     Attach(validCountsOut_, validCounts, args.numReqs);
     Attach(rejectedOut_, rejected, args.numReqs);
-    Attach(seqLensOut_, seqLens, args.numPositions * args.maxReqs);
 
     const int32_t lanes = Smaller(kBatch, args.numReqs);
     rowOffsets_.InitCounting(pipe, lanes);
     rowOffsets_.Multiply(kUnitInts * kIntBytes);
     rows_.Init(pipe, lanes * kUnitInts);
-    length_.Init(pipe, lanes);
     next_.Init(pipe, lanes);
     valid_.Init(pipe, lanes);
     rejected_.Init(pipe, lanes);
@@ -47,7 +44,6 @@ class AcceptTokens {
       next_.Store(nextIdsOut_[first_]);
       valid_.StoreAsInt64(validCountsOut_[first_], rows_);
       rejected_.Store(rejectedOut_[first_]);
-      WriteLengths();
     }
   }
 
@@ -56,8 +52,6 @@ class AcceptTokens {
   __aicore__ inline void ReadPlan() {
     static_assert(kPlanFields == kUnitInts, "a row of the plan must be one unit of UB");
     rows_.Load(plan_[(1 + first_) * kPlanFields], count_ * kPlanFields);
-    Column(kComputed, length_);
-    length_.Add(Column(kScheduled, token_));
     Column(kDrafts, rejected_);
     Column(kKnownNext, next_);
   }
@@ -79,26 +73,16 @@ class AcceptTokens {
     rejected_.Add(1).Subtract(valid_).AtLeast(0).Multiply(scratch_.SetSmaller(valid_, 1));
   }
 
-  __aicore__ inline void WriteLengths() {
-    length_.Store(seqLensOut_[first_]);
-    length_.Subtract(rejected_);
-    for (int32_t position = 1; position < args_.numPositions; ++position) {
-      // 0 marks a row that one more token takes past the length limit: it writes no KV.
-      scratch_.SetIsBelow(length_, args_.maxModelLen);
-      scratch_.Multiply(length_.Add(1)).Store(seqLensOut_[position * args_.maxReqs + first_]);
-    }
-  }
-
   __aicore__ inline Lanes& Column(int32_t column, Lanes& into) {
     return into.SetGathered(rows_, scratch_.SetSum(rowOffsets_, column * kIntBytes, count_));
   }
 
   AcceptArgs args_;
   int32_t first_, count_;  // the batch
-  Ints plan_, sampled_, nextIdsOut_, rejectedOut_, seqLensOut_;
+  Ints plan_, sampled_, nextIdsOut_, rejectedOut_;
   AscendC::GlobalTensor<int64_t> validCountsOut_;
   Lanes rows_, rowOffsets_;  // a unit for each request, and where each starts, in bytes
-  Lanes length_, next_, valid_, rejected_, token_, scratch_;
+  Lanes next_, valid_, rejected_, token_, scratch_;
   Lanes allValid_;  // 1 while every token of the row has been valid
 };
 
@@ -106,13 +90,12 @@ class AcceptTokens {
 
 extern "C" __global__ __aicore__ void accept_tokens(
     GM_ADDR plan, GM_ADDR sampled, GM_ADDR nextIds, GM_ADDR validCounts, GM_ADDR rejected,
-    GM_ADDR seqLens, int32_t numReqs, int32_t sampledWidth, int32_t vocabSize, int32_t maxModelLen,
-    int32_t numPositions, int32_t maxReqs) {
+    int32_t numReqs, int32_t sampledWidth, int32_t vocabSize) {
   KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
   AscendC::TPipe pipe;
   ascend_spec::AcceptTokens kernel;
-  kernel.Init(&pipe, plan, sampled, nextIds, validCounts, rejected, seqLens,
-              {numReqs, sampledWidth, vocabSize, maxModelLen, numPositions, maxReqs});
+  kernel.Init(&pipe, plan, sampled, nextIds, validCounts, rejected,
+              {numReqs, sampledWidth, vocabSize});
   kernel.Run();
 }
 
@@ -120,6 +103,5 @@ void ascend_spec::LaunchAcceptTokens(void* stream, const AcceptBuffers& at, Acce
   const int32_t batches = (args.numReqs + kBatch - 1) / kBatch;
   const uint32_t cores = batches < kMostCores ? batches : kMostCores;
   ASCEND_SPEC_LAUNCH(accept_tokens, cores, stream, at.plan, at.sampled, at.nextIds, at.validCounts,
-                     at.rejected, at.seqLens, args.numReqs, args.sampledWidth, args.vocabSize,
-                     args.maxModelLen, args.numPositions, args.maxReqs);
+                     at.rejected, args.numReqs, args.sampledWidth, args.vocabSize);
 }

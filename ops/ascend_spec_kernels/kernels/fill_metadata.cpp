@@ -1,4 +1,4 @@
-// From the plan and each position's sequence lengths: every draft position's positions, KV slots,
+// From the plan and the verdict: every draft position's sequence lengths, positions, KV slots,
 // block table and visible keys, and position 0's shifted ids and sample rows.
 //
 // It runs inside the graph, so all that varies between steps is read from device memory.
@@ -12,8 +12,8 @@ constexpr int32_t kTableTile = 4096;  // entries of a block table in one copy
 
 class FillMetadata {
  public:
-  __aicore__ inline void Init(AscendC::TPipe* pipe, GM_ADDR plan, GM_ADDR seqLens, GM_ADDR nextIds,
-                              GM_ADDR rejected, GM_ADDR targetIds, GM_ADDR sourceTable,
+  __aicore__ inline void Init(AscendC::TPipe* pipe, GM_ADDR plan, GM_ADDR nextIds, GM_ADDR rejected,
+                              GM_ADDR targetIds, GM_ADDR sourceTable, GM_ADDR seqLens,
                               GM_ADDR inputIds, GM_ADDR sampleRows, GM_ADDR sampleSources,
                               GM_ADDR positions, GM_ADDR slots, GM_ADDR blockTables,
                               GM_ADDR visibleKeys, GM_ADDR exactRows, const MetadataArgs& args) {
@@ -60,11 +60,13 @@ class FillMetadata {
     // Position by position, so that the values of each leave in one copy.
     for (int32_t position = 1; position < args_.numPositions; ++position) {
       for (int32_t index = begin_; index < end_; ++index) {
-        const int32_t length = SeqLen(position, index);
+        const int32_t length = LaterLength(position, index);
+        if (index < liveReqs_) seqLens_.Put(position * args_.maxReqs + index, length);
         FillLaterRow(position, index, length);
         FillLaterKeys(position, index, length);
       }
     }
+    seqLens_.Flush();
     sampleRows_.Flush();
     sampleSources_.Flush();
     positions_.Flush();
@@ -75,9 +77,9 @@ class FillMetadata {
 
  private:
   __aicore__ inline void FillFirstPosition(int32_t index, const Request& request) {
-    const int32_t start = SeqLen(0, index) - request.scheduled;
+    seqLens_.Put(index, request.computed + request.scheduled);
     const int32_t lastAccepted = request.scheduled - 1 - rejected_.At(index);
-    firstRows_.Write(index, request, start, lastAccepted, nextIds_.At(index));
+    firstRows_.Write(index, request, request.computed, lastAccepted, nextIds_.At(index));
     if (index == liveReqs_ - 1) firstRows_.PadFrom(request.rowStart + LocalRows(request));
     FillSampleRow(index, request, lastAccepted);
   }
@@ -176,7 +178,7 @@ class FillMetadata {
     return (KeyBound(position, request) + Span() - 1) / Span();
   }
 
-  __aicore__ inline int32_t VerifyRows() const { return args_.numPositions + 1; }
+  __aicore__ inline int32_t VerifyRows() const { return args_.verifyRows; }
 
   __aicore__ inline int32_t Span() const { return args_.blockSize * args_.world; }
 
@@ -187,8 +189,14 @@ class FillMetadata {
     return tokens / round * args_.interleave + Smaller(inLastRound, args_.interleave);
   }
 
-  __aicore__ inline int32_t SeqLen(int32_t position, int32_t index) {
-    return index < liveReqs_ ? seqLens_.At(position * args_.maxReqs + index) : 0;
+  // E + j: the tokens that survived verification, and one for each position since. 0 marks padding,
+  // and a row that is past the length limit. Neither writes KV.
+  __aicore__ inline int32_t LaterLength(int32_t position, int32_t index) {
+    if (index >= liveReqs_) return 0;
+    const int32_t row = (1 + index) * kPlanFields;
+    const int32_t scheduled = plan_.At(row + kComputed) + plan_.At(row + kScheduled);
+    const int32_t length = scheduled - rejected_.At(index) + position;
+    return length <= args_.maxModelLen ? length : 0;
   }
 
   __aicore__ inline Request RequestAt(int32_t index) {
@@ -207,8 +215,8 @@ class FillMetadata {
   MetadataArgs args_;
   int32_t begin_, end_;  // this core's requests
   int32_t liveReqs_;
-  Reader header_, plan_, seqLens_, nextIds_, rejected_, blockIds_;
-  Writer sampleRows_, sampleSources_, positions_, slots_, visibleKeys_, exactRows_;
+  Reader header_, plan_, nextIds_, rejected_, blockIds_;
+  Writer seqLens_, sampleRows_, sampleSources_, positions_, slots_, visibleKeys_, exactRows_;
   FirstRows firstRows_;
   Ints sourceTable_, blockTables_;
   Lanes blocks_;
@@ -217,19 +225,20 @@ class FillMetadata {
 }  // namespace ascend_spec
 
 extern "C" __global__ __aicore__ void fill_metadata(
-    GM_ADDR plan, GM_ADDR seqLens, GM_ADDR nextIds, GM_ADDR rejected, GM_ADDR targetIds,
-    GM_ADDR sourceTable, GM_ADDR inputIds, GM_ADDR sampleRows, GM_ADDR sampleSources,
+    GM_ADDR plan, GM_ADDR nextIds, GM_ADDR rejected, GM_ADDR targetIds, GM_ADDR sourceTable,
+    GM_ADDR seqLens, GM_ADDR inputIds, GM_ADDR sampleRows, GM_ADDR sampleSources,
     GM_ADDR positions, GM_ADDR slots, GM_ADDR blockTables, GM_ADDR visibleKeys, GM_ADDR exactRows,
-    int32_t numRows, int32_t numReqs, int32_t numPositions, int32_t maxReqs, int32_t maxRows,
-    int32_t tableWidth, int32_t numTargetIds, int32_t maxModelLen, int32_t blockSize, int32_t world,
-    int32_t rank, int32_t interleave, int32_t pcpSize, int32_t pcpRank) {
+    int32_t numRows, int32_t numReqs, int32_t numPositions, int32_t verifyRows, int32_t maxReqs,
+    int32_t maxRows, int32_t tableWidth, int32_t numTargetIds, int32_t maxModelLen,
+    int32_t blockSize, int32_t world, int32_t rank, int32_t interleave, int32_t pcpSize,
+    int32_t pcpRank) {
   KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
   AscendC::TPipe pipe;
   ascend_spec::FillMetadata kernel;
-  kernel.Init(&pipe, plan, seqLens, nextIds, rejected, targetIds, sourceTable, inputIds, sampleRows,
+  kernel.Init(&pipe, plan, nextIds, rejected, targetIds, sourceTable, seqLens, inputIds, sampleRows,
               sampleSources, positions, slots, blockTables, visibleKeys, exactRows,
-              {numRows, numReqs, numPositions, maxReqs, maxRows, tableWidth, numTargetIds,
-               maxModelLen, blockSize, world, rank, interleave, pcpSize, pcpRank});
+              {numRows, numReqs, numPositions, verifyRows, maxReqs, maxRows, tableWidth,
+               numTargetIds, maxModelLen, blockSize, world, rank, interleave, pcpSize, pcpRank});
   kernel.Run();
 }
 
@@ -237,10 +246,11 @@ void ascend_spec::LaunchFillMetadata(uint32_t cores, void* stream, const Metadat
                                      MetadataArgs args) {
   const uint32_t requests = args.numReqs;
   const uint32_t used = cores < requests ? cores : requests;  // each core has a request
-  ASCEND_SPEC_LAUNCH(fill_metadata, used, stream, at.plan, at.seqLens, at.nextIds, at.rejected,
-                     at.targetIds, at.sourceTable, at.inputIds, at.sampleRows, at.sampleSources,
+  ASCEND_SPEC_LAUNCH(fill_metadata, used, stream, at.plan, at.nextIds, at.rejected, at.targetIds,
+                     at.sourceTable, at.seqLens, at.inputIds, at.sampleRows, at.sampleSources,
                      at.positions, at.slots, at.blockTables, at.visibleKeys, at.exactRows,
-                     args.numRows, args.numReqs, args.numPositions, args.maxReqs, args.maxRows,
-                     args.tableWidth, args.numTargetIds, args.maxModelLen, args.blockSize,
-                     args.world, args.rank, args.interleave, args.pcpSize, args.pcpRank);
+                     args.numRows, args.numReqs, args.numPositions, args.verifyRows, args.maxReqs,
+                     args.maxRows, args.tableWidth, args.numTargetIds, args.maxModelLen,
+                     args.blockSize, args.world, args.rank, args.interleave, args.pcpSize,
+                     args.pcpRank);
 }

@@ -8,8 +8,9 @@ namespace ascend_spec {
 constexpr int32_t kMaxPositions = 15;
 
 // The plan is int32 [1 + requests, kPlanFields], written by the host each step (core/step.py).
-// Row 0 starts with the number of live requests. Row 1 + r describes request r. For
-// lookup_drafts, one more value follows the last live row for each request: its row of the history.
+// Row 0 starts with the number of live requests. Row 1 + r describes request r. For gather_verdict
+// and lookup_drafts, one more value follows the last live row for each request: its slot, which is
+// its row in whatever is kept from step to step.
 enum PlanField : int32_t {
   kRowStart = 0,    // its first row of position 0 on this rank
   kTokenStart = 1,  // its first token among the target's input ids
@@ -28,11 +29,10 @@ constexpr int32_t kLongestMatch = 8;  // a longer one counts as this long
 // row with the length and the tokens, and zeros (core/lookup.py).
 enum HistoryField : int32_t {
   kLength = 0,       // tokens that the ring has been given
-  kFixedMatch = 1,   // if not 0, the lookup wins with any match that long, and with no other
-  kSource = 2,       // of the latest drafts
-  kMatch = 3,        // the length of the match behind the lookup's latest guesses
-  kModelRate = 4,    // how often a guess is right, if those before it were
-  kLookupRates = 5,  // the same, for each length of a match
+  kSource = 1,       // of the latest drafts
+  kMatch = 2,        // the length of the match behind the lookup's latest guesses
+  kModelRate = 3,    // how often a guess is right, if those before it were
+  kLookupRates = 4,  // the same, for each length of a match
   kModelGuesses = kLookupRates + kLongestMatch,
   kLookupGuesses = kModelGuesses + kMaxPositions,
   kHistoryHeader = kLookupGuesses + kMaxPositions,
@@ -47,15 +47,18 @@ struct AcceptArgs {
   int32_t numReqs;
   int32_t sampledWidth;
   int32_t vocabSize;
-  int32_t maxModelLen;
-  int32_t numPositions;
-  int32_t maxReqs;  // row length of seqLens
+};
+
+struct VerdictArgs {
+  int32_t numReqs;  // padding included
+  int32_t numSlots;
 };
 
 struct MetadataArgs {
   int32_t numRows;  // of position 0, padding included
   int32_t numReqs;  // padding included
-  int32_t numPositions;
+  int32_t numPositions;  // of this step
+  int32_t verifyRows;    // the most rows that the target runs for a decoding request
   int32_t maxReqs;  // row length of seqLens, and rows of one block table
   int32_t maxRows;  // row length of positions; that of slots is pcpSize times as much
   int32_t tableWidth;
@@ -71,28 +74,34 @@ struct MetadataArgs {
 
 struct LookupArgs {
   int32_t numReqs;  // padding included
-  int32_t numPositions;
-  int32_t maxReqs;  // row length of tokens
+  int32_t numDrafts;   // row length of drafts
+  int32_t numGuesses;  // how many of them the model has made
+  int32_t isBlind;     // 1 if the choice must not depend on those
   int32_t numTargetIds;
   int32_t historyRows;
   int32_t reach;
 };
 
 struct AcceptBuffers {
-  uint8_t *plan, *sampled, *nextIds, *validCounts, *rejected, *seqLens;
+  uint8_t *plan, *sampled, *nextIds, *validCounts, *rejected;
+};
+
+struct VerdictBuffers {
+  uint8_t *plan, *lengths, *kept, *lastIds, *promptIds, *nextIds, *rejected, *slots;
 };
 
 struct MetadataBuffers {
-  uint8_t *plan, *seqLens, *nextIds, *rejected, *targetIds, *sourceTable;
-  uint8_t *inputIds, *sampleRows, *sampleSources, *positions, *slots, *blockTables;
+  uint8_t *plan, *nextIds, *rejected, *targetIds, *sourceTable;
+  uint8_t *seqLens, *inputIds, *sampleRows, *sampleSources, *positions, *slots, *blockTables;
   uint8_t *visibleKeys, *exactRows;
 };
 
 struct LookupBuffers {
-  uint8_t *plan, *nextIds, *rejected, *targetIds, *tokens, *history, *tallies, *drafts;
+  uint8_t *plan, *nextIds, *rejected, *targetIds, *history, *tallies, *drafts;
 };
 
 void LaunchAcceptTokens(void* stream, const AcceptBuffers& at, AcceptArgs args);
+void LaunchGatherVerdict(uint32_t cores, void* stream, const VerdictBuffers& at, VerdictArgs args);
 void LaunchFillMetadata(uint32_t cores, void* stream, const MetadataBuffers& at, MetadataArgs args);
 void LaunchLookupDrafts(uint32_t cores, void* stream, const LookupBuffers& at, LookupArgs args);
 

@@ -1,8 +1,8 @@
 // Adds each request's new tokens to its history, looks up what followed its latest tokens before,
-// and publishes either that or the model's drafts.
+// and puts that in place of the model's drafts if it is the better source.
 //
-// It is the last task of the graph. Each core takes some consecutive requests. A dummy run has no
-// live request, and so changes nothing.
+// It is the last task of our graph, or follows the loop of the host. Each core takes some
+// consecutive requests. A dummy run has no live request, and so changes nothing.
 #include "match_search.h"
 #include "request.h"
 #include "source_choice.h"
@@ -12,8 +12,8 @@ namespace ascend_spec {
 class LookupDrafts {
  public:
   __aicore__ inline void Init(AscendC::TPipe* pipe, GM_ADDR plan, GM_ADDR nextIds, GM_ADDR rejected,
-                              GM_ADDR targetIds, GM_ADDR tokens, GM_ADDR history, GM_ADDR tallies,
-                              GM_ADDR drafts, const LookupArgs& args) {
+                              GM_ADDR targetIds, GM_ADDR history, GM_ADDR tallies, GM_ADDR drafts,
+                              const LookupArgs& args) {
     args_ = args;
     const int64_t core = AscendC::GetBlockIdx(), cores = AscendC::GetBlockNum();
     begin_ = static_cast<int32_t>(core * args.numReqs / cores);
@@ -22,17 +22,16 @@ class LookupDrafts {
 
     liveReqs_.Init(pipe, plan, 1, 1);
     plan_.Init(pipe, plan, (1 + args.numReqs) * kPlanFields, own * kPlanFields);
-    historyRows_.Init(pipe, plan, (1 + args.numReqs) * kPlanFields + args.numReqs, own);
+    slots_.Init(pipe, plan, SlotIndex(args.numReqs, args.numReqs), own);
     nextIds_.Init(pipe, nextIds, args.numReqs, own);
     rejected_.Init(pipe, rejected, args.numReqs, own);
-    verified_.Init(pipe, targetIds, args.numTargetIds, args.numPositions);
-    tokens_.Init(pipe, tokens, args.numPositions * args.maxReqs, 1);
-    appended_.Init(pipe, history, args.historyRows * RowSize(), args.numPositions + 1);
+    verified_.Init(pipe, targetIds, args.numTargetIds, args.numDrafts);
+    appended_.Init(pipe, history, args.historyRows * RowSize(), args.numDrafts + 1);
     Attach(history_, history, args.historyRows * RowSize());
     Attach(talliesOut_, tallies, args.numReqs * kTallies);
-    Attach(draftsOut_, drafts, args.numReqs * args.numPositions);
+    Attach(drafts_, drafts, args.numReqs * args.numDrafts);
     record_.Init(pipe, kHistoryHeader);
-    wide_.Init(pipe, Larger(args.numPositions, kTallies));
+    wide_.Init(pipe, Larger(args.numDrafts, kTallies));
     search_.Init(pipe, args.reach);
   }
 
@@ -40,13 +39,9 @@ class LookupDrafts {
     const int32_t live = Smaller(liveReqs_.At(0), args_.numReqs);
     if (live <= begin_) return;
     for (int32_t index = begin_; index < Smaller(end_, live); ++index) {
-      const int32_t row = historyRows_.At((1 + live) * kPlanFields + index);
-      if (0 <= row && row < args_.historyRows) {
-        Draft(index, row * RowSize());
-      } else {  // in the middle of its prompt
-        ReadModelGuesses(index);
-        Publish(index, kModel);
-      }
+      const int32_t slot = slots_.At(SlotIndex(live, index));
+      const bool inPrompt = plan_.At((1 + index) * kPlanFields + kKnownNext) >= 0;
+      if (!inPrompt && 0 <= slot && slot < args_.historyRows) Draft(index, slot * RowSize());
     }
     AddTallies();
   }
@@ -54,7 +49,7 @@ class LookupDrafts {
  private:
   __aicore__ inline void Draft(int32_t index, int32_t row) {
     int32_t* header = choice_.header;
-    const int32_t used = kLookupGuesses + args_.numPositions;
+    const int32_t used = kLookupGuesses + args_.numDrafts;
     record_.Load(history_[row], used);
     for (int32_t at = 0; at < used; ++at) header[at] = record_.Get(at);
 
@@ -63,13 +58,13 @@ class LookupDrafts {
     if (header[kSource] == kNoSource) {
       choice_.Start();
     } else {
-      choice_.Learn(gained, Smaller(count, args_.numPositions));
+      choice_.Learn(gained, Smaller(count, args_.numDrafts));
     }
     Append(row, gained, count);
     ReadModelGuesses(index);
     LookUp(row);
-    header[kSource] = choice_.Choose(args_.numPositions);
-    Publish(index, header[kSource]);
+    header[kSource] = choice_.Choose(args_.numGuesses, args_.isBlind != 0);
+    if (header[kSource] == kLookup) Publish(index);
 
     for (int32_t at = 0; at < used; ++at) record_.Set(at, header[at]);
     record_.Store(history_[row], used);
@@ -78,7 +73,7 @@ class LookupDrafts {
   // The accepted drafts and the sampler's own token. It credits the source of those drafts.
   __aicore__ inline int32_t ReadGained(int32_t index, int32_t* gained) {
     const Request request = ReadRequest(plan_, index);
-    const int32_t drafts = Smaller(request.drafts, args_.numPositions);
+    const int32_t drafts = Smaller(request.drafts, args_.numDrafts);
     const int32_t accepted = Larger(drafts - rejected_.At(index), 0);
     int32_t offered = 0;
     for (int32_t at = 0; at < drafts; ++at) {
@@ -109,8 +104,10 @@ class LookupDrafts {
   }
 
   __aicore__ inline void ReadModelGuesses(int32_t index) {
-    for (int32_t at = 0; at < args_.numPositions; ++at) {
-      choice_.header[kModelGuesses + at] = tokens_.At(at * args_.maxReqs + index);
+    wide_.Load(drafts_[index * args_.numDrafts], args_.numDrafts);
+    for (int32_t at = 0; at < args_.numDrafts; ++at) {
+      const int64_t guess = at < args_.numGuesses ? wide_.Get(at) : -1;
+      choice_.header[kModelGuesses + at] = static_cast<int32_t>(guess);
     }
   }
 
@@ -121,17 +118,17 @@ class LookupDrafts {
     const Match match = search_.Find(text, size);
     choice_.header[kMatch] = match.length;
     if (match.length == 0) return;
-    const int32_t following = Smaller(size - 1 - match.end, args_.numPositions);
+    const int32_t following = Smaller(size - 1 - match.end, args_.numDrafts);
     record_.Load(text[match.end + 1], following);
-    for (int32_t at = 0; at < args_.numPositions; ++at) {
+    for (int32_t at = 0; at < args_.numDrafts; ++at) {
       choice_.header[kLookupGuesses + at] = record_.Get(at % following);
     }
   }
 
-  __aicore__ inline void Publish(int32_t index, int32_t source) {
-    const int32_t first = source == kLookup ? kLookupGuesses : kModelGuesses;
-    for (int32_t at = 0; at < args_.numPositions; ++at) wide_.Set(at, choice_.header[first + at]);
-    wide_.Store(draftsOut_[index * args_.numPositions], args_.numPositions);
+  __aicore__ inline void Publish(int32_t index) {
+    const int32_t* guesses = choice_.header + kLookupGuesses;
+    for (int32_t at = 0; at < args_.numDrafts; ++at) wide_.Set(at, guesses[at]);
+    wide_.Store(drafts_[index * args_.numDrafts], args_.numDrafts);
   }
 
   // To the row of this core's first request, which no other core has.
@@ -146,10 +143,10 @@ class LookupDrafts {
   LookupArgs args_;
   int32_t begin_, end_;  // this core's requests
   int32_t tallies_[kTallies] = {};
-  Reader liveReqs_, plan_, historyRows_, nextIds_, rejected_, verified_, tokens_;
+  Reader liveReqs_, plan_, slots_, nextIds_, rejected_, verified_;
   Writer appended_;
   Ints history_;
-  AscendC::GlobalTensor<int64_t> talliesOut_, draftsOut_;
+  AscendC::GlobalTensor<int64_t> talliesOut_, drafts_;
   Record<int32_t> record_;
   Record<int64_t> wide_;
   MatchSearch search_;
@@ -159,14 +156,14 @@ class LookupDrafts {
 }  // namespace ascend_spec
 
 extern "C" __global__ __aicore__ void lookup_drafts(
-    GM_ADDR plan, GM_ADDR nextIds, GM_ADDR rejected, GM_ADDR targetIds, GM_ADDR tokens,
-    GM_ADDR history, GM_ADDR tallies, GM_ADDR drafts, int32_t numReqs, int32_t numPositions,
-    int32_t maxReqs, int32_t numTargetIds, int32_t historyRows, int32_t reach) {
+    GM_ADDR plan, GM_ADDR nextIds, GM_ADDR rejected, GM_ADDR targetIds, GM_ADDR history,
+    GM_ADDR tallies, GM_ADDR drafts, int32_t numReqs, int32_t numDrafts, int32_t numGuesses,
+    int32_t isBlind, int32_t numTargetIds, int32_t historyRows, int32_t reach) {
   KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
   AscendC::TPipe pipe;
   ascend_spec::LookupDrafts kernel;
-  kernel.Init(&pipe, plan, nextIds, rejected, targetIds, tokens, history, tallies, drafts,
-              {numReqs, numPositions, maxReqs, numTargetIds, historyRows, reach});
+  kernel.Init(&pipe, plan, nextIds, rejected, targetIds, history, tallies, drafts,
+              {numReqs, numDrafts, numGuesses, isBlind, numTargetIds, historyRows, reach});
   kernel.Run();
 }
 
@@ -175,6 +172,7 @@ void ascend_spec::LaunchLookupDrafts(uint32_t cores, void* stream, const LookupB
   const uint32_t requests = args.numReqs;
   const uint32_t used = cores < requests ? cores : requests;  // each core has a request
   ASCEND_SPEC_LAUNCH(lookup_drafts, used, stream, at.plan, at.nextIds, at.rejected, at.targetIds,
-                     at.tokens, at.history, at.tallies, at.drafts, args.numReqs, args.numPositions,
-                     args.maxReqs, args.numTargetIds, args.historyRows, args.reach);
+                     at.history, at.tallies, at.drafts, args.numReqs, args.numDrafts,
+                     args.numGuesses, args.isBlind, args.numTargetIds, args.historyRows,
+                     args.reach);
 }

@@ -17,6 +17,11 @@ __aicore__ inline Request ReadRequest(Reader& plan, int32_t request) {
           plan.At(row + kHalfRows),  plan.At(row + kFirstBlock)};
 }
 
+// Where in the plan a request's slot is.
+__aicore__ inline int32_t SlotIndex(int32_t liveReqs, int32_t request) {
+  return (1 + liveReqs) * kPlanFields + request;
+}
+
 // Its rows of position 0 on this rank.
 __aicore__ inline int32_t LocalRows(const Request& request) {
   return request.halfRows > 0 ? 2 * request.halfRows : request.scheduled;

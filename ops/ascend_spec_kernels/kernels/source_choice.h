@@ -29,7 +29,7 @@ class SourceChoice {
   // Each source is judged up to its first wrong guess, whichever of them was verified.
   __aicore__ inline void Learn(const int32_t* gained, int32_t count) {
     bool isRight = true;
-    for (int32_t at = 0; isRight && at < count; ++at) {
+    for (int32_t at = 0; isRight && at < count && header[kModelGuesses + at] >= 0; ++at) {
       isRight = header[kModelGuesses + at] == gained[at];
       Update(header[kModelRate], isRight, kModelMemory);
     }
@@ -40,14 +40,20 @@ class SourceChoice {
     }
   }
 
-  // Only the first guess in which they differ counts. By then the match is that much longer.
-  __aicore__ inline Source Choose(int32_t guesses) {
+  // Only the first guess in which they differ counts. By then the match is that much longer. A guess
+  // of -1 is none. A step that drafts nothing has no source, so that the rates start again.
+  //
+  // Sampled drafts keep the output's distribution only if the choice is blind to them.
+  __aicore__ inline Source Choose(int32_t guesses, bool isBlind) {
     const int32_t match = header[kMatch];
+    if (guesses == 0) return kNoSource;
     if (match == 0) return kModel;
-    if (header[kFixedMatch] > 0) return match >= header[kFixedMatch] ? kLookup : kModel;
+    if (isBlind) return LookupRate(match) > header[kModelRate] ? kLookup : kModel;
     int32_t at = 0;
     while (at < guesses && header[kModelGuesses + at] == header[kLookupGuesses + at]) ++at;
-    return at < guesses && LookupRate(match + at) > header[kModelRate] ? kLookup : kModel;
+    if (at == guesses) return kModel;
+    const bool isBetter = LookupRate(match + at) > header[kModelRate];
+    return isBetter || header[kModelGuesses + at] < 0 ? kLookup : kModel;
   }
 
  private:

@@ -1,15 +1,13 @@
 """Grouped-query attention over one rank's own KV cache."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-import torch
-from torch import Tensor
 from vllm_ascend.attention.attention_mask import AttentionMaskBuilder
 from vllm_ascend.attention.attention_v1 import AscendAttentionState, AscendMetadata
 from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
 
 from ascend_spec.core.seams import Position
-from ascend_spec.hosts.common.queries import repeat_rows
+from ascend_spec.hosts.common.queries import attend_within_bounds
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import AttentionBackend
 
@@ -21,7 +19,7 @@ class PagedAttention:
         self._causal_mask = masks.get_splitfuse_attn_mask  # the host keeps one for all
         self._causal_mask()  # built now, and not during a capture
         for backend in backends:
-            around(backend, "forward_impl", _attend_within_bounds)
+            around(backend, "forward_impl", attend_within_bounds)
 
     def prepare(self, position: Position) -> None:
         """The causal mask is all that it needs."""
@@ -43,23 +41,3 @@ class PagedAttention:
         )
         metadata.exact_rows = views.exact_rows if repeated else None
         return metadata
-
-
-def _attend_within_bounds(
-    stock: Callable[..., Tensor],
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    cache: object,
-    metadata: AscendMetadata,
-    output: Tensor,
-) -> Tensor:
-    """As common/queries.py explains. Our kernel says which copy of the query is exact."""
-    if (exact_rows := metadata.exact_rows) is None:
-        return stock(query, key, value, cache, metadata, output)
-    requests = len(exact_rows)
-    copies = metadata.actual_seq_lengths_q[0]
-    repeated = repeat_rows(query[:requests], copies)
-    attended = stock(repeated, key, value, cache, metadata, torch.empty_like(repeated))
-    torch.index_select(attended, 0, exact_rows, out=output[:requests])
-    return output

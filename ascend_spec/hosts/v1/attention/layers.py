@@ -1,25 +1,27 @@
 """The draft's attention layers, and the core's `Attention` over whichever kind they are."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
-from vllm.config import VllmConfig, get_layers_from_vllm_config
+from vllm.config import get_layers_from_vllm_config
 from vllm.model_executor.layers.attention import MLAAttention
 from vllm.model_executor.layers.attention_layer_base import AttentionLayerBase
+from vllm.platforms import current_platform
 from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
 from vllm_ascend.spec_decode.eagle_proposer import AscendEagleProposer
 
-from ascend_spec.core.seams import Position, TaskUpdate
-from ascend_spec.hosts.v1.attention.angles import Angles
+from ascend_spec.core.seams import Position, Replay
+from ascend_spec.hosts.common.angles import Angles
 from ascend_spec.hosts.v1.attention.context_parallel import ShardedAttention, ShardMasks
 from ascend_spec.hosts.v1.attention.gqa import PagedAttention
 from ascend_spec.hosts.v1.attention.graph_tasks import GraphTasks
 from ascend_spec.hosts.v1.attention.mla import LatentAttention, ShardedLatentAttention
 from ascend_spec.hosts.v1.attention.sparse import SparseAttention
-from ascend_spec.hosts.v1.host_types import AttentionMetadata
+from ascend_spec.hosts.v1.host_types import AttentionMetadata, Runner
 from ascend_spec.hosts.v1.scope import StepScope
+from ascend_spec_graph.updatable import GraphResources, UpdatableGraph
 
 
 class AttentionKind(Protocol):
@@ -36,14 +38,15 @@ class DraftLayers:
     by_name: dict[str, AttentionLayerBase]
     kind: AttentionKind
     backend: type
-    config: VllmConfig
+    runner: Runner
 
     @classmethod
     def of(cls, proposer: AscendEagleProposer, uses_bounds: bool) -> "DraftLayers":
         config, group = proposer.runner.vllm_config, proposer.draft_attn_groups[0]
         layers = get_layers_from_vllm_config(config, AttentionLayerBase)
         own = {name: layers[name] for name in proposer.attn_layer_names}
-        return cls(own, _kind(proposer, list(own.values()), uses_bounds), group.backend, config)
+        kind = _kind(proposer, list(own.values()), uses_bounds)
+        return cls(own, kind, group.backend, proposer.runner)
 
 
 def _kind(
@@ -55,7 +58,7 @@ def _kind(
     if getattr(layers[0], "use_sparse", False):
         return SparseAttention(runner, builder, backends, drafter.buffers)
     if runner.use_cp:
-        masks = ShardMasks(runner, drafter.sizes, drafter.target.block_table, uses_bounds)
+        masks = ShardMasks(runner, drafter.sizes, drafter.target.block_tables[0], uses_bounds)
     if not isinstance(layers[0], MLAAttention):
         if masks:
             return ShardedAttention(runner, builder, masks)
@@ -78,14 +81,17 @@ class StepAttention:
     def metadata(self, position: Position) -> dict[str, AttentionMetadata]:
         return dict.fromkeys(self.layers.by_name, self.layers.kind.metadata(position, self.target))
 
-    @contextmanager
-    def recording(self, positions: Sequence[Position]) -> Iterator[TaskUpdate]:
-        if isinstance(self.layers.kind, SparseAttention):
-            yield lambda positions, stream: None  # it has no task to update
-            return
+    def capture(self, positions: Sequence[Position], work: Callable[[], None]) -> Replay:
+        layers = self.layers
+        # The target's update stream, so that the two graphs' updates stay in order.
+        pool = current_platform.get_global_graph_pool()
+        resources = GraphResources(pool, layers.runner.update_stream)
+        if isinstance(layers.kind, SparseAttention):  # it has no task to update
+            graph = UpdatableGraph(work, resources)
+            return lambda positions: graph.replay(lambda stream: None)
         with self.scope.enter(positions[0], None) as context:
-            tasks = GraphTasks(
-                positions, self.metadata, context, self.layers.backend, self.layers.config
-            )
+            config = layers.runner.vllm_config
+            tasks = GraphTasks(positions, self.metadata, context, layers.backend, config)
             with tasks.recording():
-                yield tasks.update
+                graph = UpdatableGraph(work, resources)
+        return lambda positions: graph.replay(partial(tasks.update, positions))

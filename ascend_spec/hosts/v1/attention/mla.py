@@ -16,9 +16,9 @@ from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
 
 from ascend_spec.core.buffers import DraftBuffers
 from ascend_spec.core.seams import Position
+from ascend_spec.hosts.common.angles import Angles
 from ascend_spec.hosts.common.queries import repeat_rows
 from ascend_spec.hosts.common.wrapping import around
-from ascend_spec.hosts.v1.attention.angles import Angles
 from ascend_spec.hosts.v1.attention.context_parallel import ShardMasks
 from ascend_spec.hosts.v1.host_types import Runner
 
@@ -31,7 +31,7 @@ class _Latent:
         self._causal_mask = builder.attn_mask_builder.get_splitfuse_attn_mask()
 
     def prepare(self, position: Position) -> None:
-        self._angles.gather(position)
+        self._angles.gather(position.views.positions)
 
     def metadata(
         self, position: Position, target: AscendCommonAttentionMetadata | None
@@ -164,7 +164,7 @@ def _attend_within_bounds(
     metadata: AscendMLAMetadata,
     query_scale: Tensor | None,
 ) -> Tensor:
-    """As in gqa.py: the query is repeated, and one copy sees exactly the right keys."""
+    """As in common/queries.py: the query is repeated, and one copy sees exactly the right keys."""
     rest = (latent_cache, rotary_cache, block_size, metadata, query_scale)
     if (exact_rows := metadata.decode.exact_rows) is None:
         return stock(latent_query, rotary_query, *rest)

@@ -15,11 +15,11 @@ from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
 from ascend_spec.core.buffers import DraftBuffers, PositionViews
 from ascend_spec.core.seams import Position
 from ascend_spec.core.step import StepPlan
+from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.attention import split_sparse
 from ascend_spec.hosts.v1.attention.shared_choice import SharedChoice
 from ascend_spec.hosts.v1.host_types import Runner
-from ascend_spec.hosts.v1.upload import upload
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ascend_spec.core.step import StepPlan
+from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.v1.host_types import Runner
-from ascend_spec.hosts.v1.upload import upload
 
 if TYPE_CHECKING:
     from vllm_ascend.attention.context_parallel.sfa_cp import AscendSFACPMetadataBuilder as Builder

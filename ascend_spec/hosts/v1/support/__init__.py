@@ -1,6 +1,6 @@
-"""The flags that this host's adapter refuses.
+"""What our drafter leaves to this host's loop, and what is refused. See common/support.py.
 
-Each module here has `rules(config)`, for one topic.
+Each module here has `limits(config)`, `refusals(config)` or both, for one topic.
 """
 
 import importlib
@@ -9,23 +9,44 @@ from collections.abc import Iterator
 
 from vllm.config import VllmConfig
 
-from ascend_spec.hosts.common.refusals import Rule, check_rules
+from ascend_spec.hosts.common import traits
+from ascend_spec.hosts.common.support import Rule, shared_limits
 
-# Speculative options that we do not honour, and that the host would mostly ignore.
+HAS_LOOKUP_AFTER_ANY_LOOP = False
 ONLY_VALUES = {
     "disable_padded_drafter_batch": False,
     "parallel_drafting": False,
     "use_local_argmax_reduction": False,
-    "draft_sample_method": "greedy",
     "attention_backend": None,
     "moe_backend": None,
 }
 
 
-def check_setup(config: VllmConfig) -> None:
-    check_rules(config, _rules)
+def chip() -> str:
+    from vllm_ascend.utils import get_ascend_device_type
+
+    return get_ascend_device_type().name.strip("_")
 
 
-def _rules(config: VllmConfig) -> Iterator[Rule]:
+def limits(config: VllmConfig) -> Iterator[Rule]:
+    yield from shared_limits(config, ONLY_VALUES)
+    yield from _of_all_topics("limits", config)
+
+
+def refusals(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
+    """They are known of the A2 and A3 alone. Other chips have other ops."""
+    if chip() not in ("A2", "A3"):
+        return
+    spec = config.speculative_config
+    yield (  # see the fix draft_slots
+        limits and traits.splits_context(config) and spec.use_eagle(),
+        "context parallelism with the host's own drafter, which garbles the output. It would "
+        f"draft because ascend-spec's does not take {'; '.join(limits)}",
+    )
+    yield from _of_all_topics("refusals", config)
+
+
+def _of_all_topics(kind: str, config: VllmConfig) -> Iterator[Rule]:
     for module in pkgutil.iter_modules(__path__):
-        yield from importlib.import_module(f"{__name__}.{module.name}").rules(config)
+        if rules := getattr(importlib.import_module(f"{__name__}.{module.name}"), kind, None):
+            yield from rules(config)

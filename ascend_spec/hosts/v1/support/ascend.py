@@ -1,22 +1,21 @@
-"""The chip, and vllm-ascend's own settings."""
+"""vllm-ascend's own settings, and those with which the host's samplers stay."""
 
 import os
 from collections.abc import Iterator
 
 from vllm.config import VllmConfig
 
-from ascend_spec.hosts.v1.support import Rule
+from ascend_spec.hosts.common.support import Rule
+from ascend_spec.hosts.v1.verifier.refusals import verifier_limits
 
 
-def rules(config: VllmConfig) -> Iterator[Rule]:
+def limits(config: VllmConfig) -> Iterator[Rule]:
     from vllm_ascend.ascend_config import get_ascend_config
-    from vllm_ascend.utils import get_ascend_device_type
 
-    ascend, chip = get_ascend_config(), get_ascend_device_type().name
-    yield chip not in ("A2", "A3"), f"the {chip.strip('_')} chip: the kernels need an A2 or A3"
+    ascend = get_ascend_config()
+    yield from verifier_limits(config)
     yield os.environ.get("ENPU_ENABLE", "").lower() == "true", "ENPU_ENABLE=true"
     yield ascend.xlite_graph_config.enabled, "xlite_graph_config"
-    yield ascend.enable_reduce_sample, "enable_reduce_sample"
     yield ascend.enable_flashcomm2_parallel_size, "FlashComm2"
     yield config.compilation_config.pass_config.enable_sp, "sequence parallelism"
     for part in ("embedding", "oproj", "mlp"):

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from vllm.config import VllmConfig
 
-from ascend_spec.hosts.v1.support import Rule
+from ascend_spec.hosts.common.support import Rule
 
 
-def rules(config: VllmConfig) -> Iterator[Rule]:
+def refusals(config: VllmConfig) -> Iterator[Rule]:
     parallel = config.parallel_config
     if parallel.prefill_context_parallel_size * parallel.decode_context_parallel_size == 1:
         return
@@ -22,7 +22,7 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         f"context parallelism with --max-model-len below {config.cache_config.block_size}",
     )
     # Below this, padding the prompts can give a rank more rows than the target is compiled for.
-    rows = scheduler.max_num_seqs * max(config.speculative_config.num_speculative_tokens + 1, 3)
+    rows = scheduler.max_num_seqs * max(config.num_speculative_tokens + 1, 3)
     yield (
         config.parallel_config.prefill_context_parallel_size > 1
         and scheduler.max_num_batched_tokens < rows,

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from vllm.config import CompilationMode, VllmConfig
 
-from ascend_spec.hosts.v1.support import Rule
+from ascend_spec.hosts.common.support import Rule
 
 
-def rules(config: VllmConfig) -> Iterator[Rule]:
+def refusals(config: VllmConfig) -> Iterator[Rule]:
     compilation = config.compilation_config
     yield (  # the runner then captures graphs, and has no registry for their attention tasks
         compilation.cudagraph_mode.has_full_cudagraphs()

@@ -5,28 +5,31 @@ from collections.abc import Iterator
 import torch
 from vllm.config import VllmConfig
 
-from ascend_spec.hosts.v1.support import Rule
+from ascend_spec.hosts.common import traits
+from ascend_spec.hosts.common.support import Rule
 
 _RECURRENT = "a target with recurrent layers"
 _WIDTH_THAT_ROLLS_BACK = 4
 
 
-def rules(config: VllmConfig) -> Iterator[Rule]:
-    model = config.model_config
-    # checkpoint/rules.py refuses recurrent layers of any other kind.
-    if not hasattr(model.hf_text_config, "linear_conv_kernel_dim"):
+def limits(config: VllmConfig) -> Iterator[Rule]:
+    method = config.speculative_config.method
+    # The states lie over the draft's keys, and our drafter counts on their fitting.
+    yield traits.has_states(config) and method != "mtp", f"the method {method} on {_RECURRENT}"
+
+
+def refusals(config: VllmConfig) -> Iterator[Rule]:
+    if not traits.has_delta_states(config):
         return
-    yield (
-        (method := config.speculative_config.method) != "mtp",
-        f"method {method!r} on {_RECURRENT}, whose states lie over the draft's keys and must "
-        'fit their shape: use "mtp"',
-    )
+    model = config.model_config
+    yield from _state_rules(config)
+    if not traits.speculates(config):
+        return
     yield (
         (width := model.hf_text_config.linear_conv_kernel_dim) != _WIDTH_THAT_ROLLS_BACK,
         f"linear_conv_kernel_dim={width}: the NPU can undo rejected drafts only at a width of "
         f"{_WIDTH_THAT_ROLLS_BACK}",
     )
-    yield from _state_rules(config)
     yield from _transfer_rules(config)
 
 
@@ -41,11 +44,6 @@ def _transfer_rules(config: VllmConfig) -> Iterator[Rule]:
         f"a KV pool, KV offloading, or a KV connector with prefix caching, on {_RECURRENT}: they "
         "may store a state from another token than its keys. Use one connector with the role "
         "kv_producer or kv_consumer, and --no-enable-prefix-caching",
-    )
-    yield (
-        config.parallel_config.prefill_context_parallel_size > 1,
-        f"a KV connector with prefill context parallelism on {_RECURRENT}: nothing tests which "
-        "rank's states it hands over. Leave one of them out",
     )
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from vllm.config import VllmConfig
 
 from ascend_spec.hosts.common import traits
-from ascend_spec.hosts.v1.support import Rule
+from ascend_spec.hosts.common.support import Rule
 
 BACKEND_BLOCK = 128
 
 
-def rules(config: VllmConfig) -> Iterator[Rule]:
+def refusals(config: VllmConfig) -> Iterator[Rule]:
     given, own = config.cache_config.cache_dtype, str(config.model_config.dtype)
     yield (
         given not in ("auto", own.removeprefix("torch.")),
@@ -18,7 +18,7 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         "to the model's type. Leave it out",
     )
     yield (
-        getattr(config.quant_config, "enable_c8_quant", False),
+        getattr(config.quant_config, "enable_c8_quant", False) and traits.speculates(config),
         "a checkpoint whose kv_cache_type is C8: the host's attention over that 8-bit cache takes "
         "one row for each decoding request, so it cannot verify drafts",
     )
@@ -26,6 +26,8 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
 
 
 def _block_rules(config: VllmConfig) -> Iterator[Rule]:
+    if hasattr(config.model_config.hf_text_config, "compress_ratios"):  # it has another backend
+        return
     size, run = config.cache_config.block_size, config.parallel_config.cp_kv_cache_interleave_size
     yield (
         size % BACKEND_BLOCK,

@@ -5,14 +5,28 @@ from collections.abc import Iterator
 from vllm.config import VllmConfig
 
 from ascend_spec.checkpoint.formats import DraftConfig
-from ascend_spec.hosts.v1.support import Rule
+from ascend_spec.hosts.common.support import Rule
 
 
-def rules(config: VllmConfig) -> Iterator[Rule]:
-    if config.speculative_config.method == "eagle3":
-        yield from _rules_of_eagle3(config)
+def limits(config: VllmConfig) -> Iterator[Rule]:
+    if not config.model_config.use_mla:
+        draft = config.speculative_config.draft_model_config.hf_config
+        yield getattr(draft, "kv_lora_rank", None), "a draft with MLA for a target without it"
+        return
+    transfer = config.kv_transfer_config
+    yield (  # elsewhere the host keeps such a checkpoint's cache in the model's type
+        getattr(config.quant_config, "enable_fa_quant", False)
+        and transfer is not None
+        and not transfer.is_kv_producer,
+        "a decode node with an 8-bit MLA cache (fa_quant_type)",
+    )
+
+
+def refusals(config: VllmConfig) -> Iterator[Rule]:
     if not config.model_config.use_mla:
         return
+    if getattr(config.speculative_config, "method", None) == "eagle3":
+        yield from _rules_of_eagle3(config)
     yield (
         str(config.model_config.dtype) == "torch.float16"
         and getattr(config.model_config.hf_text_config, "routed_scaling_factor", 1) != 1,
@@ -27,21 +41,11 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         and heads.bit_count() > 1,
         f"context parallelism with {heads} MLA heads on a rank: attention needs a power of two",
     )
-    transfer = config.kv_transfer_config
-    yield (  # elsewhere the host keeps such a checkpoint's cache in the model's type
-        getattr(config.quant_config, "enable_fa_quant", False)
-        and transfer is not None
-        and not transfer.is_kv_producer,
-        "a decode node with an 8-bit MLA cache (fa_quant_type): use a checkpoint without one",
-    )
 
 
 def _rules_of_eagle3(config: VllmConfig) -> Iterator[Rule]:
     target = config.model_config
     draft = DraftConfig(config.speculative_config.draft_model_config.hf_config.to_dict())
-    if not target.use_mla:
-        yield draft.get("kv_lora_rank"), "a draft with MLA for a target without it"
-        return
     depth = target.hf_text_config.num_hidden_layers
     yield (
         {0, depth} & set(draft.layer_ids(depth)),

@@ -4,25 +4,10 @@ from collections.abc import Iterator
 
 from vllm.config import VllmConfig
 
-from ascend_spec.hosts.v1.support import Rule
+from ascend_spec.hosts.common.support import Rule
 
 
-def rules(config: VllmConfig) -> Iterator[Rule]:
-    model, draft = config.model_config, config.speculative_config.draft_model_config
-    media = model.multimodal_config
-    yield (
-        draft and draft.uses_mrope and not model.uses_mrope,
-        "a draft with M-RoPE (mrope_section in its config) for a target without it: use a draft "
-        "that was trained for this target",
-    )
-    yield (
-        media and media.is_multimodal_pruning_enabled(),
-        "--video-pruning-rate: pruning changes the rotary positions under the draft",
-    )
-    yield (
-        media and config.compilation_config.cudagraph_mm_encoder,
-        "cudagraph_mm_encoder: the encoder's graphs are untested beside the draft's",
-    )
+def refusals(config: VllmConfig) -> Iterator[Rule]:
     yield (
         _splits_embedded_rows(config),
         "FlashComm on a multimodal target with images and videos switched off: the host then "

@@ -4,16 +4,13 @@ from collections.abc import Iterator
 
 from vllm.config import VllmConfig
 
-from ascend_spec.hosts.v1.support import Rule
+from ascend_spec.hosts.common.support import Rule
 
 _INT32 = 2**31
 
 
-def rules(config: VllmConfig) -> Iterator[Rule]:
+def limits(config: VllmConfig) -> Iterator[Rule]:
     parallel, scheduler = config.parallel_config, config.scheduler_config
-    yield parallel.pipeline_parallel_size > 1, "--pipeline-parallel-size above 1"
-    yield parallel.use_ubatching, "--enable-dbo and micro-batches"
-    yield parallel.enable_elastic_ep, "--enable-elastic-ep"
     yield (  # the ranks exchange both in one number
         parallel.data_parallel_size > 1
         and (scheduler.max_num_batched_tokens + 1) * (scheduler.max_num_seqs + 1) > _INT32,
@@ -34,4 +31,4 @@ def _whole_draft_rules(config: VllmConfig) -> Iterator[Rule]:
         "lm-head TP": get_ascend_config().finegrained_tp_config.lmhead_tensor_parallel_size,
     }
     for name, applies in needs_the_targets_group.items():
-        yield applies, f"draft_tensor_parallel_size=1 with {name}: leave it out"
+        yield applies, f"draft_tensor_parallel_size=1 with {name}"

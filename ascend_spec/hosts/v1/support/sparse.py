@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from vllm.config import VllmConfig
 
 from ascend_spec.config import Options
-from ascend_spec.hosts.v1.support import Rule
+from ascend_spec.hosts.common import traits
+from ascend_spec.hosts.common.support import Rule
 
 if TYPE_CHECKING:
     from transformers import PretrainedConfig
@@ -15,15 +16,20 @@ KEYS_THAT_THE_HOST_PICKS = 2048
 OPTIONS = ("enable_sparse_sfa_c8", "enable_sparse_li_c8", "enable_dsa_cp")
 
 
-def rules(config: VllmConfig) -> Iterator[Rule]:
-    model, settings = config.model_config.hf_text_config, config.additional_config
-    is_sparse = hasattr(model, "index_topk")
-    for option in OPTIONS:
+def limits(config: VllmConfig) -> Iterator[Rule]:
+    """vLLM builds the MTP layer from the draft's config, which `--hf-overrides` does not reach."""
+    if traits.is_sparse(config) and config.speculative_config.method == "mtp":
+        draft = config.speculative_config.draft_model_config.hf_config
         yield (
-            settings.get(option) and not is_sparse,
-            f"{option} for a target without sparse attention, where it has no effect: leave it out",
+            _reuses_keys(draft, layer=draft.num_hidden_layers),
+            "an MTP layer that reuses the keys which the target picked for other rows (no "
+            '"F" for that layer in index_topk_pattern)',
         )
-    if not is_sparse:
+
+
+def refusals(config: VllmConfig) -> Iterator[Rule]:
+    model, settings = config.model_config.hf_text_config, config.additional_config
+    if not traits.is_sparse(config):
         return
     yield (
         model.index_topk != KEYS_THAT_THE_HOST_PICKS,
@@ -35,9 +41,11 @@ def rules(config: VllmConfig) -> Iterator[Rule]:
         settings.get("enable_sparse_li_c8") and str(config.model_config.dtype) != "torch.bfloat16",
         "enable_sparse_li_c8 in another type than bfloat16: pass --dtype bfloat16",
     )
-    if config.speculative_config.method == "mtp":
-        draft = config.speculative_config.draft_model_config.hf_config
-        yield from _rules_of_the_mtp_layer(draft, Options.parse(settings))
+    yield (
+        getattr(config.speculative_config, "method", None) == "mtp"
+        and Options.parse(settings).draft_window,
+        "draft_window for a draft that picks its own keys: leave it out",
+    )
 
 
 def _rules_of_split_prompts(config: VllmConfig) -> Iterator[Rule]:
@@ -52,16 +60,6 @@ def _rules_of_split_prompts(config: VllmConfig) -> Iterator[Rule]:
         transfer is not None and not transfer.is_kv_producer,
         "prefill context parallelism on a decode node with sparse attention, whose fused cache "
         "write cannot gather a split prompt's keys: use DCP alone there",
-    )
-
-
-def _rules_of_the_mtp_layer(model: "PretrainedConfig", options: Options) -> Iterator[Rule]:
-    """vLLM builds it from the draft's config, which `--hf-overrides` does not reach."""
-    yield options.draft_window, "draft_window for a draft that picks its own keys: leave it out"
-    yield (
-        _reuses_keys(model, layer=model.num_hidden_layers),
-        "an MTP layer that reuses the keys which the target picked for other rows: set "
-        'index_topk_pattern, with an "F" for that layer, in config.json',
     )
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from vllm.logger import logger
 from vllm.v1.sample.rejection_sampler import PLACEHOLDER_TOKEN_ID
 
-from ascend_spec.hosts.v1.upload import upload
+from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.v1.verifier.requests import Tracked
 
 

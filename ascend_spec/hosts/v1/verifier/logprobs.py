@@ -8,7 +8,7 @@ from torch import Tensor
 from vllm.sampling_params import SamplingParams
 from vllm.v1.outputs import LogprobsTensors
 
-from ascend_spec.hosts.v1.upload import upload
+from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.v1.verifier.requests import Tracked
 from ascend_spec.hosts.v1.verifier.rows import Rows, take
 

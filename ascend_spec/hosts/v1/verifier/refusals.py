@@ -1,4 +1,5 @@
-"""What the verifier cannot honour. The front end refuses it by name, so it reaches no worker."""
+"""What the verifier cannot honour. The host's samplers take such a launch, and such a request is
+refused by name in the front end."""
 
 from collections.abc import Iterator
 from importlib.metadata import entry_points
@@ -8,32 +9,28 @@ from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import SamplingParams
 from vllm.v1.sample.logits_processor import LOGITSPROCS_GROUP
 
-from ascend_spec.config import UnsupportedSetup
+from ascend_spec.hosts.common import adapter
+from ascend_spec.hosts.common.support import Rule, causes
 
 
-def check_launch(config: VllmConfig) -> None:
-    if causes := list(_launch_causes(config)):
-        raise UnsupportedSetup(
-            "ascend-spec does not support:\n"
-            + "".join(f"  - {cause}\n" for cause in causes)
-            + "Change that, or switch the plugin off."
-        )
+def we_verify(config: VllmConfig) -> bool:
+    """Whoever drafts. The faults that the verifier corrects are all of speculation."""
+    if config.speculative_config is None or adapter.load("support").chip() == "310P":
+        return False
+    return not causes(verifier_limits(config))
 
 
-def _launch_causes(config: VllmConfig) -> Iterator[str]:
-    if config.model_config.logits_processors:
-        yield "--logits-processors: a custom processor cannot be applied at drafted positions"
+def verifier_limits(config: VllmConfig) -> Iterator[Rule]:
+    model, settings = config.model_config, config.additional_config
+    yield model.logits_processors, "--logits-processors"
     for installed in entry_points(group=LOGITSPROCS_GROUP):
-        yield (
-            f"the installed logits processor {installed.name} ({installed.value}), which cannot be "
-            "applied at drafted positions: uninstall it"
-        )
-    if config.model_config.use_fp64_gumbel:
-        yield "--use-fp64-gumbel: tokens are drawn without Gumbel noise"
-    lossy = config.additional_config.get("rejection_sampler_config") or {}
+        yield True, f"the installed logits processor {installed.name} ({installed.value})"
+    yield model.use_fp64_gumbel, "--use-fp64-gumbel"
+    yield settings.get("enable_reduce_sample"), "enable_reduce_sample"
+    yield config.speculative_config.draft_sample_method != "greedy", "probabilistic drafts"
+    yield config.parallel_config.pipeline_parallel_size > 1, "--pipeline-parallel-size above 1"
     for name in ("enable_block_verify", "enable_entropy_verify"):
-        if lossy.get(name):
-            yield f"{name}: a draft is accepted only if it is the token that the target draws"
+        yield (settings.get("rejection_sampler_config") or {}).get(name), name
 
 
 def check_request(params: SamplingParams, vocab: int) -> None:

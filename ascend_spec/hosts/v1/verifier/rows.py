@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from vllm.v1.sample.rejection_sampler import PLACEHOLDER_TOKEN_ID
 
-from ascend_spec.hosts.v1.upload import upload
+from ascend_spec.hosts.common.upload import upload
 
 
 class Rows:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ascend_spec.hosts.v1.upload import upload
+from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.v1.verifier.requests import Tracked
 
 

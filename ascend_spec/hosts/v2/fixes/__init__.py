@@ -1,1 +1,1 @@
-"""Corrections that only vllm-ascend 0.35 needs. hosts/common/fixes finds and applies them."""
+"""Corrections that only vllm-ascend 0.35 needs. hosts/common/fixing.py finds and applies them."""

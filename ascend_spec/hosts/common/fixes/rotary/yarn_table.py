@@ -11,7 +11,8 @@ from vllm.config import ModelConfig, VllmConfig
 from vllm.model_executor.layers.rotary_embedding import MRotaryEmbedding
 
 from ascend_spec.checkpoint.rotary import rotary_kind, yarn_as_trained, yarn_turns
-from ascend_spec.hosts.common.wrapping import around, temporarily
+from ascend_spec.hosts.common.wrapping import around
+from ascend_spec_graph.patching import temporarily
 
 RELIES_ON = (
     "vllm.model_executor.layers.rotary_embedding:get_rope",
@@ -24,8 +25,8 @@ _ROOM_FOR_VIDEOS = 4  # times the context. 0.35 lets a model choose
 
 
 def is_needed(config: VllmConfig) -> bool:
-    models = (config.model_config, config.speculative_config.draft_model_config)
-    return any(any(_with_yarn(model)) for model in models)
+    draft = getattr(config.speculative_config, "draft_model_config", None)
+    return any(any(_with_yarn(model)) for model in (config.model_config, draft) if model)
 
 
 def apply_to_worker(worker: Any) -> None:

@@ -14,7 +14,7 @@ RELIES_ON = ("vllm.v1.core.sched.scheduler:Scheduler.schedule",)
 
 
 def is_needed(config: VllmConfig) -> bool:
-    return config.speculative_config.max_model_len is not None
+    return getattr(config.speculative_config, "max_model_len", None) is not None
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

@@ -1,12 +1,15 @@
 """If every layer of the target slides, vLLM gives the draft's layers the same window.
 
-The draft was trained without one: a draft whose own config has a window is refused.
+The drafts that our families know were trained without one.
 """
 
 from typing import Any
 
 from vllm.config import VllmConfig
 from vllm.model_executor.layers.attention import Attention
+
+from ascend_spec.hosts.common import pair
+from ascend_spec.hosts.common.layers import draft_modules
 
 RELIES_ON = (
     "vllm.model_executor.layers.attention.attention:Attention.get_kv_cache_spec",
@@ -15,10 +18,10 @@ RELIES_ON = (
 
 
 def is_needed(config: VllmConfig) -> bool:
-    return config.cache_config.sliding_window is not None
+    return config.cache_config.sliding_window is not None and pair.is_known(config)
 
 
 def apply_to_models(runner: Any) -> None:
-    for layer in runner.get_draft_model().modules():
+    for layer in draft_modules(runner):
         if isinstance(layer, Attention):
             layer.sliding_window = layer.impl.sliding_window = None

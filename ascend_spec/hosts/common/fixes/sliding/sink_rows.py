@@ -12,7 +12,7 @@ from torch import Tensor
 from vllm.config import VllmConfig
 
 from ascend_spec.hosts.common import traits
-from ascend_spec.hosts.common.layers import attention_backends
+from ascend_spec.hosts.common.layers import plain_decoder_backends
 from ascend_spec.hosts.common.wrapping import around
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def is_needed(config: VllmConfig) -> bool:
 
 
 def apply_to_runner(runner: Any) -> None:
-    for backend in attention_backends(runner.vllm_config):
+    for backend in plain_decoder_backends(runner):
         if backend.sinks is not None:
             around(backend, "forward_fused_infer_attention", _with_true_counts)
 

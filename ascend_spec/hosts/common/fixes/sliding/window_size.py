@@ -5,8 +5,10 @@ The window counts the token itself. The host passes it as the op's `pre_tokens`,
 
 from typing import Any
 
+from vllm.config import VllmConfig
+
 from ascend_spec.hosts.common import traits
-from ascend_spec.hosts.common.layers import attention_backends
+from ascend_spec.hosts.common.layers import plain_decoder_backends
 
 RELIES_ON = (
     "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl._get_fia_mask_params",
@@ -15,10 +17,13 @@ RELIES_ON = (
     "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.full_graph_fia_v2",
 )
 
-is_needed = traits.slides
+
+def is_needed(config: VllmConfig) -> bool:
+    """The host counts a diffusion model's window in another way."""
+    return traits.slides(config) and not getattr(config.model_config, "is_diffusion", False)
 
 
 def apply_to_runner(runner: Any) -> None:
-    for backend in attention_backends(runner.vllm_config):
+    for backend in plain_decoder_backends(runner):
         if backend.sliding_window is not None:
             backend.sliding_window -= 1  # the KV cache goes by the layer's own copy

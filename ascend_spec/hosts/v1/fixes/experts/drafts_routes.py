@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from vllm.config import VllmConfig
 
+from ascend_spec.hosts.common.layers import draft_modules
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Runner
 
@@ -20,7 +21,7 @@ def is_needed(config: VllmConfig) -> bool:
 def apply_to_models(runner: Runner) -> None:
     def to_the_target_alone(stock: Callable[..., None], *capturer: object) -> None:
         stock(*capturer)
-        for layer in runner.get_draft_model().modules():
+        for layer in draft_modules(runner):
             vars(layer).pop("_ascend_routed_experts_capturer", None)
 
     around(runner, "_bind_routed_experts_capturer", to_the_target_alone)

@@ -18,7 +18,7 @@ RELIES_ON = (
 
 
 def is_needed(config: VllmConfig) -> bool:
-    return traits.has_states(config) and traits.transfers_kv(config)
+    return traits.has_delta_states(config) and traits.transfers_kv(config)
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

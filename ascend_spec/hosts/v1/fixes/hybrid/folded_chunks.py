@@ -12,7 +12,7 @@ RELIES_ON = (
     "vllm_ascend.ops.gdn_attn_builder:AscendGDNAttentionMetadataBuilder._fold_spec_sized_prefill_chunks_into_spec",
 )
 
-is_needed = traits.has_states
+is_needed = traits.rolls_states_back
 
 
 def apply_to_runner(runner: Runner) -> None:

@@ -16,7 +16,7 @@ RELIES_ON = (
     "vllm_ascend.ops.gdn_attn_builder:AscendGDNAttentionMetadataBuilder._reset_spec_decode_graph_inputs",
 )
 
-is_needed = traits.has_states
+is_needed = traits.has_delta_states
 
 
 def apply_to_runner(runner: Runner) -> None:

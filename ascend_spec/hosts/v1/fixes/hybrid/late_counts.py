@@ -15,7 +15,7 @@ RELIES_ON = (
     "vllm.v1.worker.gpu_model_runner:GPUModelRunner._update_states_after_model_execute",
 )
 
-is_needed = traits.has_states
+is_needed = traits.rolls_states_back
 
 
 def apply_to_runner(runner: Runner) -> None:

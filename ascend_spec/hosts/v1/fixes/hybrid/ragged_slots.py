@@ -12,17 +12,17 @@ from vllm.v1.attention.backend import CommonAttentionMetadata
 from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadata
 
 from ascend_spec.hosts.common import traits
+from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.fixes.hybrid._states import builders
 from ascend_spec.hosts.v1.host_types import Runner
-from ascend_spec.hosts.v1.upload import upload
 
 RELIES_ON = (
     "vllm_ascend.ops.gdn:AscendGatedDeltaNetAttention._forward_core",
     "vllm_ascend.ops.gdn_attn_builder:AscendGDNAttentionMetadataBuilder.build",
 )
 
-is_needed = traits.has_states
+is_needed = traits.rolls_states_back
 
 
 def apply_to_runner(runner: Runner) -> None:

@@ -14,7 +14,7 @@ RELIES_ON = (
     "vllm_ascend.worker.model_runner_v1:NPUModelRunner._determine_batch_execution_and_padding",
 )
 
-is_needed = traits.has_states
+is_needed = traits.rolls_states_back
 
 
 def apply_to_runner(runner: Runner) -> None:

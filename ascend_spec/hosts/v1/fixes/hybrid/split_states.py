@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager
 from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -24,11 +23,12 @@ from vllm.v1.attention.backends.gdn_attn import GDNAttentionMetadata
 
 from ascend_spec.core.step import StepPlan
 from ascend_spec.hosts.common import traits
+from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.batch import split_plan
 from ascend_spec.hosts.v1.fixes.hybrid._states import builders
 from ascend_spec.hosts.v1.host_types import Runner
-from ascend_spec.hosts.v1.upload import upload
+from ascend_spec_graph.patching import temporarily
 
 if TYPE_CHECKING:
     from vllm_ascend.attention.utils import AscendCommonAttentionMetadata
@@ -42,7 +42,7 @@ RELIES_ON = (
 
 
 def is_needed(config: VllmConfig) -> bool:
-    return traits.has_states(config) and traits.splits_prompts(config)
+    return traits.has_delta_states(config) and traits.splits_prompts(config)
 
 
 class _Rows(NamedTuple):
@@ -63,7 +63,7 @@ def apply_to_runner(runner: Runner) -> None:
 
 def _as_the_only_rank() -> AbstractContextManager[object]:
     """The layer, its builder and its Triton code each ask for the group."""
-    return patch.object(parallel_state, "_PCP", SimpleNamespace(world_size=1, rank_in_group=0))
+    return temporarily(parallel_state, "_PCP", SimpleNamespace(world_size=1, rank_in_group=0))
 
 
 def _build(

@@ -9,7 +9,7 @@ from ascend_spec.hosts.v1.host_types import Runner
 
 RELIES_ON = ("vllm_ascend.worker.model_runner_v1:NPUModelRunner._init_kv_zero_meta",)
 
-is_needed = traits.has_states
+is_needed = traits.has_delta_states
 
 
 def apply_to_runner(runner: Runner) -> None:

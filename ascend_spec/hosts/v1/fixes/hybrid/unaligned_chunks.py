@@ -14,7 +14,7 @@ from ascend_spec.hosts.v1.host_types import Scheduler
 
 RELIES_ON = ("vllm.v1.core.sched.scheduler:Scheduler._mamba_block_aligned_split",)
 
-is_needed = traits.has_states
+is_needed = traits.has_delta_states
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

@@ -21,7 +21,7 @@ RELIES_ON = (
     "vllm.v1.worker.mamba_utils:collect_mamba_copy_meta",
 )
 
-is_needed = traits.has_states
+is_needed = traits.rolls_states_back
 
 
 def apply_to_runner(runner: Runner) -> None:

@@ -10,7 +10,7 @@ from vllm.config import VllmConfig
 from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmbedding
 from vllm_ascend.utils import enable_sp
 
-from ascend_spec.hosts.common import traits
+from ascend_spec.hosts.common import traits, who_drafts
 from ascend_spec.hosts.v1.host_types import Runner
 
 RELIES_ON = (
@@ -21,7 +21,10 @@ RELIES_ON = (
 
 def is_needed(config: VllmConfig) -> bool:
     return (
-        traits.has_states(config) and config.model_config.is_multimodal_model and enable_sp(config)
+        traits.has_states(config)
+        and config.model_config.is_multimodal_model
+        and enable_sp(config)
+        and who_drafts.we_do(config)
     )
 
 

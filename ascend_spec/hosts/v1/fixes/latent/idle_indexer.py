@@ -10,8 +10,9 @@ from torch import Tensor
 from vllm.config import VllmConfig
 
 from ascend_spec.hosts.common import traits
-from ascend_spec.hosts.common.wrapping import around, temporarily
+from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Runner
+from ascend_spec_graph.patching import temporarily
 
 RELIES_ON = (
     "vllm_ascend.attention.context_parallel.sfa_cp:AscendSFADCPMetadataBuilder._build_slot_mapping_replicated_view",

@@ -4,6 +4,8 @@ So a draft with MLA and angles of its own changes the target's output. Our draft
 table from its layer, and the target gets its own back here.
 """
 
+from vllm.config import VllmConfig
+
 from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.layers import latent_backends
 from ascend_spec.hosts.v1.host_types import Runner
@@ -13,7 +15,9 @@ RELIES_ON = (
     "vllm_ascend.ops.rotary_embedding:_record_cos_and_sin_cache_interleaved",
 )
 
-is_needed = traits.has_latents
+
+def is_needed(config: VllmConfig) -> bool:
+    return traits.has_latents(config) and traits.speculates(config)
 
 
 def apply_to_models(runner: Runner) -> None:

@@ -26,5 +26,5 @@ def is_needed(config: VllmConfig) -> bool:
 def apply_to_runner(runner: Runner) -> None:
     mark_decodes_as_verifying(runner)
     targets = [group for groups in runner.attn_groups for group in groups]
-    for group in targets + runner.drafter.draft_attn_groups:
+    for group in targets + getattr(runner.drafter, "draft_attn_groups", []):
         group.get_metadata_builder().chunked_prefill_enabled = True

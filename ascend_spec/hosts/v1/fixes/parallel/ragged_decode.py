@@ -13,9 +13,9 @@ from torch import Tensor
 
 from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.layers import attention_backends, latent_backends
+from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import AttentionMetadata, Runner
-from ascend_spec.hosts.v1.upload import upload
 
 RELIES_ON = (
     "vllm_ascend.attention.context_parallel.attention_cp:AscendAttentionCPImpl._forward_decode_pcp_dcp",

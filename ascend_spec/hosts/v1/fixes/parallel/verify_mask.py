@@ -6,6 +6,7 @@ first key. A query must see exactly the keys up to and including its own.
 
 import numpy as np
 import torch
+from vllm.config import VllmConfig
 
 from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.v1.batch import kv_layout
@@ -13,7 +14,9 @@ from ascend_spec.hosts.v1.host_types import Runner
 
 RELIES_ON = ("vllm_ascend.worker.pcp_utils:PCPManager.generate_mtp_attention_mask_for_decode",)
 
-is_needed = traits.splits_context
+
+def is_needed(config: VllmConfig) -> bool:
+    return traits.splits_context(config) and traits.speculates(config)
 
 
 def apply_to_runner(runner: Runner) -> None:

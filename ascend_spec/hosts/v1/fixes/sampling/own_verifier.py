@@ -6,7 +6,6 @@ and the front end admits what that can honour.
 
 from collections.abc import Callable
 
-from vllm.config import VllmConfig
 from vllm.engine.protocol import EngineClient
 from vllm.sampling_params import SamplingParams
 
@@ -21,9 +20,7 @@ RELIES_ON = (
     "vllm.sampling_params:SamplingParams._validate_spec_decode",
 )
 
-
-def apply_to_front_end(vllm_config: VllmConfig) -> None:
-    refusals.check_launch(vllm_config)
+is_needed = refusals.we_verify
 
 
 def apply_to_client(engine: EngineClient) -> None:

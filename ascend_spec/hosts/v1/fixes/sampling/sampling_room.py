@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from vllm.config import VllmConfig
 from vllm.sampling_params import SamplingParams
 from vllm.v1.worker.gpu_input_batch import CachedRequestState
 
@@ -16,13 +17,16 @@ from ascend_spec.hosts.common import sampling_memory
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1 import verifier
 from ascend_spec.hosts.v1.host_types import Runner
+from ascend_spec.hosts.v1.verifier.refusals import we_verify
 
 RELIES_ON = (
     "vllm_ascend.worker.worker:NPUWorker.determine_available_memory",
     "vllm_ascend.worker.model_runner_v1:NPUModelRunner.profile_run",
 )
 
-is_needed = sampling_memory.is_profiled
+
+def is_needed(config: VllmConfig) -> bool:
+    return sampling_memory.is_profiled(config) and we_verify(config)
 
 
 def apply_to_models(runner: Runner) -> None:

@@ -7,6 +7,7 @@ split over ranks has its drafts read from the wrong rows.
 
 from collections.abc import Callable
 
+from vllm.config import VllmConfig
 from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorBase_V1
 from vllm.v1.request import Request
 from vllm.v1.sample.rejection_sampler import PLACEHOLDER_TOKEN_ID
@@ -14,13 +15,17 @@ from vllm.v1.sample.rejection_sampler import PLACEHOLDER_TOKEN_ID
 from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import ScheduledStep, Scheduler
+from ascend_spec.hosts.v1.verifier.refusals import we_verify
 
 RELIES_ON = (
     "vllm.v1.core.sched.scheduler:Scheduler._build_kv_connector_meta",
     "vllm_ascend.core.recompute_scheduler:RecomputeScheduler._build_kv_connector_meta",
 )
 
-is_needed = traits.transfers_kv
+
+def is_needed(config: VllmConfig) -> bool:
+    """The host's own sampler may accept a draft of -1."""
+    return traits.transfers_kv(config) and we_verify(config)
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:

@@ -12,15 +12,18 @@ from vllm.v1.core.sched.output import GrammarOutput
 from vllm.v1.sample.rejection_sampler import PLACEHOLDER_TOKEN_ID
 from vllm.v1.spec_decode.metadata import SpecDecodeMetadata
 
+from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.fixes.seams import draft_offsets
 from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep, Scheduler
-from ascend_spec.hosts.v1.upload import upload
+from ascend_spec.hosts.v1.verifier.refusals import we_verify
 
 RELIES_ON = (
     "vllm.v1.core.sched.scheduler:Scheduler.get_grammar_bitmask",
     "vllm_ascend.worker.model_runner_v1:NPUModelRunner.sample_tokens",
 )
+
+is_needed = we_verify  # the host's own sampler may accept a draft of -1
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The host keeps one table of rotary angles for all MLA layers, and the last YaRN to load wins.
 
 So a draft with MLA and angles of its own either changes the target's output, or is turned by the
-target's angles. Here each has its own.
+target's angles. Here each has its own. Our drafter reads the draft's table itself.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 from vllm.config import VllmConfig
 
-from ascend_spec.hosts.common import traits
+from ascend_spec.hosts.common import traits, who_drafts
 from ascend_spec.hosts.common.layers import latent_backends
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v2.host_types import Runner
@@ -29,26 +29,27 @@ RELIES_ON = (
 
 
 def is_needed(config: VllmConfig) -> bool:
-    return traits.has_latents(config) and config.speculative_config.method != "mtp"
+    method = getattr(config.speculative_config, "method", None)
+    return traits.has_latents(config) and method in ("eagle", "eagle3")
 
 
 def apply_to_models(runner: Runner) -> None:
     from vllm_ascend.ops import rotary_embedding
 
     backends = latent_backends(runner.vllm_config)
-    targets = backends[0].rotary_emb
+    targets = backends[0].rotary_emb if backends else None
     drafts = [backend for backend in backends if backend.rotary_emb is not targets]
     if drafts:
         rotary_embedding._record_cos_and_sin_cache(None, None)
         rotary_embedding._record_cos_and_sin_cache_interleaved(targets, targets.cos_sin_cache)
-    positions = runner.speculator.running_positions
-    for backend in drafts:
+    for backend in () if who_drafts.we_do(runner.vllm_config) else drafts:
+        positions = runner.speculator.input_buffers.positions
         around(backend, "forward", partial(_attend, backend.rotary_emb.cos_sin_cache, positions))
 
 
 def _attend(
     table: Tensor,
-    running_positions: Callable[[], Tensor],
+    positions: Tensor,
     stock: Callable[..., Tensor],
     layer: str,
     rows: Tensor,
@@ -59,7 +60,7 @@ def _attend(
 ) -> Tensor:
     if metadata is None:
         return stock(layer, rows, cache, metadata, *output, **named)
-    own, positions = copy(metadata), running_positions()  # position 0 has the target's metadata
+    own = copy(metadata)  # position 0 has the target's metadata
     for phase, first in (("decode", 0), ("prefill", own.num_decode_tokens)):
         if (part := copy(getattr(own, phase))) is not None:
             part.cos, part.sin = _angles(table, positions[first : first + len(part.cos)])

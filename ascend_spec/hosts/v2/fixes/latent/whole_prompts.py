@@ -31,9 +31,9 @@ def is_needed(config: VllmConfig) -> bool:
 def apply_to_runner(runner: Runner) -> None:
     for backend in latent_backends(runner.vllm_config):
         around(backend, "_forward_decode", _as_verifying)
-    for groups in (*runner.attn_groups, *runner.speculator.attn_groups):
-        for group in groups:
-            group.get_metadata_builder().chunked_prefill_enabled = True
+    for groups in (*runner.attn_groups, *getattr(runner.speculator, "attn_groups", ())):
+        for builder in (builder for group in groups for builder in group.metadata_builders):
+            builder.chunked_prefill_enabled = True
 
 
 def _as_verifying(

@@ -19,6 +19,8 @@ ByRequest = dict[str, LogprobsTensors]
 
 def apply_to_runner(runner: Runner) -> None:
     worker, requests = runner.prompt_logprobs_worker, runner.req_states
+    if worker is None:  # on an earlier stage of a pipeline, or for a model that generates nothing
+        return
 
     def of_prompts_alone(stock: Callable[..., ByRequest], *step: object) -> ByRequest:
         trimmed = {}

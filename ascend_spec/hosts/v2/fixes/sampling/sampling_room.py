@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from vllm.config import VllmConfig
 
-from ascend_spec.hosts.common import sampling_memory
+from ascend_spec.hosts.common import sampling_memory, traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v2.host_types import Runner
 
@@ -23,10 +23,14 @@ RELIES_ON = (
 # The fifth is for the ops' own workspace.
 _COPIES = 5
 
-is_needed = sampling_memory.is_profiled
+
+def is_needed(config: VllmConfig) -> bool:
+    return sampling_memory.is_profiled(config) and traits.speculates(config)
 
 
 def apply_to_models(runner: Runner) -> None:
+    if runner.rejection_sampler is None:  # on an earlier stage of a pipeline
+        return
     config = runner.vllm_config
     at_once = sampling_memory.rows_at_once(config, runner.device)
 

@@ -8,7 +8,6 @@ one. So it accepts the drafts that match.
 
 from collections.abc import Callable
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -17,6 +16,7 @@ from vllm.utils.torch_utils import async_tensor_h2d
 
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v2.host_types import Runner
+from ascend_spec_graph.patching import temporarily
 
 RELIES_ON = (
     "vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler._verify",
@@ -27,11 +27,15 @@ Verdict = tuple[Tensor, Tensor, Tensor]  # processed logits, tokens, and how man
 
 
 def is_needed(config: VllmConfig) -> bool:
-    """Forced acceptance does not give the model's answer in any case."""
-    return config.speculative_config.rejection_sample_method != "synthetic"
+    """Forced acceptance and watermarks do not give the model's own answer in any case."""
+    spec = config.speculative_config
+    is_plain = spec is not None and spec.rejection_sample_method != "synthetic"
+    return is_plain and config.watermark_config is None
 
 
 def apply_to_runner(runner: Runner) -> None:
+    if runner.rejection_sampler is None:  # on an earlier stage of a pipeline
+        return
     sampler = runner.rejection_sampler.sampler
     states = sampler.sampling_states
 
@@ -45,7 +49,7 @@ def apply_to_runner(runner: Runner) -> None:
         certain = torch.full_like(processed, -torch.inf).scatter_(1, drawn[:, None], 0.0)
         is_seeded = async_tensor_h2d(is_seeded_cpu, logits.device)[row_slots]
         narrowed = torch.where(is_seeded[:, None], certain, processed)
-        with patch.object(sampler, "apply_sampling_params", lambda *_: narrowed):
+        with temporarily(sampler, "apply_sampling_params", lambda *_: narrowed):
             _, tokens, counts = stock(logits, *batch)
         return processed, tokens, counts
 

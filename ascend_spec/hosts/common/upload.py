@@ -1,4 +1,4 @@
-"""Host values to the device, without making the host wait."""
+"""Values from the CPU to the device, without making the CPU wait."""
 
 import numpy as np
 import torch

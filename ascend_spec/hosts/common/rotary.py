@@ -12,16 +12,16 @@ from vllm.distributed import get_pcp_group
 
 from ascend_spec.core.buffers import DraftBuffers
 from ascend_spec.core.seams import DraftModel, Position
-from ascend_spec.hosts.v1.host_types import Runner
 
 
 def under_target(
-    model: DraftModel, runner: Runner, buffers: DraftBuffers, draft_has_mrope: bool
+    model: DraftModel, target: Tensor | None, buffers: DraftBuffers, draft_has_mrope: bool
 ) -> DraftModel:
-    if not runner.uses_mrope:
+    """`target` has the target's positions, if it has M-RoPE."""
+    if target is None:
         return model
     offsets = torch.zeros_like(buffers.sample_rows)
-    return _AtTargetPositions(model, runner.mrope_positions.gpu, buffers, offsets, draft_has_mrope)
+    return _AtTargetPositions(model, target, buffers, offsets, draft_has_mrope)
 
 
 @dataclass(frozen=True)

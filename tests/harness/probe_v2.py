@@ -1,44 +1,33 @@
-"""The probe of harness/probe.py, for runner V2. Its steps have the same fields."""
+"""The probe of probe.py, for runner V2. Its steps have the same fields."""
 
-import os
 from contextlib import ExitStack, nullcontext
 from functools import partial
 from unittest.mock import patch
 
 import torch
+from vllm.distributed.parallel_state import graph_capture
 
 from ascend_spec.hosts.v2.watch import gained
-from ascend_spec.observe.taps import Taps
-from ascend_spec_graph.audit import AddressAudit
 from ascend_spec_graph.cost import counting_cost, recording_collectives
-from tests.harness.engine import WITHOUT_FIX, leave_out, on_host
-
-TAPS = Taps(logits_only=True)
-leave_out(os.environ.get(WITHOUT_FIX))
+from tests.harness.probe import SharedProbe, tapped
 
 
-def _graph_managers(speculator):
-    return speculator.prefill_cudagraph_manager, speculator.decode_cudagraph_manager
+class Probe(SharedProbe):
+    def own_drafter(self):
+        return self.model_runner.speculator
 
+    def capture_again(self, shape, passes):
+        with torch.inference_mode(), graph_capture(self.device):
+            self.own_drafter().capture_decodes(shape, passes)
 
-def _no_draft_graphs(speculator):
-    return [patch.object(own, "_graphs_captured", False) for own in _graph_managers(speculator)]
+    def real_blocks(self, cache):
+        return cache[1:]  # the runner clears block 0 after a dummy run
 
+    def idle_step(self):
+        """What an idle data-parallel rank does. This drafter never has to ask the others."""
+        self.execute_dummy_batch()
+        return 0
 
-def _optimistic_lengths(speculator):
-    """As the stock speculator has them: the last copy of each query sees the most keys."""
-    offsets, upload = speculator.table.on_device.row_offsets, speculator.table.upload
-    return [patch.object(speculator.table, "upload", lambda: (upload(), offsets.add_(100)))]
-
-
-def _rebind(speculator):
-    return [patch.object(speculator, "draft_tokens", speculator.draft_tokens.clone())]
-
-
-FAULTS = {own.__name__[1:]: own for own in (_no_draft_graphs, _optimistic_lengths, _rebind)}
-
-
-class Probe:
     def _wrap(self, owner, method, wrapper):
         wrapped = partial(wrapper, getattr(owner, method))
         self.patches.enter_context(patch.object(owner, method, wrapped))
@@ -52,8 +41,6 @@ class Probe:
             self._wrap(runner, "execute_model", self._execute)
             self._wrap(runner, "sample", self._sample)
             self._wrap(runner.speculator, "propose", self._propose)
-            for graphs in _graph_managers(runner.speculator):
-                self._wrap(graphs, "run_fullgraph", self._replay)
 
     def _execute(self, stock, scheduled, *args, **kwargs):
         self.preempted = len(scheduled.preempted_req_ids or ())
@@ -77,24 +64,21 @@ class Probe:
         }
         return result
 
-    def _replay(self, stock, graph):
-        self.replays += 1
-        return stock(graph)
-
     def _propose(self, stock, *args, **step):
-        self.replays, before = 0, len(self.collectives)
+        replays, before = self._replays(), len(self.collectives)
         with self.counting() as cost:
             drafts = stock(*args, **step)
         if step.get("dummy_run"):
             return drafts
-        taps = TAPS.snapshot()
+        sync = step["dp_sync_state"]
         self.steps.append(
             self.step
-            | {name: taps.get(name) for name in ("modelled", "looked_up")}
+            | tapped()
             | {
                 "drafts": drafts[:, : step["num_speculative_tokens"]].clone(),
-                "logits": taps["logits"].transpose(0, 1) if taps else None,
-                "replays": self.replays,
+                "replayed": self._replays() > replays,
+                "uniform_decode": sync is None
+                or bool(sync.uniform_token_count and sync.num_reqs <= 4),
                 "cost": cost,
                 "target_collectives": self.collectives[:before],
                 "draft_collectives": self.collectives[before:],
@@ -102,24 +86,3 @@ class Probe:
         )
         self.collectives.clear()
         return drafts
-
-    def stop_recording(self):
-        self.patches.close()
-        return [{key: on_host(value) for key, value in step.items()} for step in self.steps]
-
-    def sabotage(self, fault):
-        self.faults = ExitStack()
-        for change in FAULTS[fault](self.model_runner.speculator):
-            self.faults.enter_context(change)
-
-    def repair(self):
-        self.faults.close()
-
-    def note_addresses(self):
-        self.addresses = AddressAudit(self.model_runner.speculator.read_by_graphs())
-
-    def check_addresses(self):
-        self.addresses.check(self.model_runner.speculator.read_by_graphs())
-
-    def drafter_class(self):
-        return type(self.model_runner.speculator).__name__

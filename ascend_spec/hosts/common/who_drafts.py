@@ -1,0 +1,76 @@
+"""The one choice of who drafts: our drafter, the host's own loop, or nobody.
+
+It is made from the config, before weights load. The launch, `check` and the fixes all ask here.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+from vllm.config import VllmConfig
+
+from ascend_spec.config import Options, UnsupportedSetup
+from ascend_spec.hosts.common import adapter, pair, tested
+from ascend_spec.hosts.common.support import Rule, causes, shared_refusals
+
+_CHIPS_OF_OUR_KERNELS = ("A2", "A3")
+
+
+@dataclass(frozen=True)
+class Decision:
+    positions: int  # 0 with no speculative config
+    limits: tuple[str, ...]  # what keeps our drafter from this launch
+    is_tested: bool
+
+    @property
+    def drafter(self) -> str:
+        return "none" if not self.positions else "host" if self.limits else "ours"
+
+    def __str__(self) -> str:
+        who = {
+            "ours": f"Drafting with ascend-spec, {self.positions} positions.",
+            "host": "Drafting with the host's own loop, and ascend-spec's fixes around it, because "
+            f"ascend-spec's drafter does not take {'; '.join(self.limits)}.",
+            "none": "Nothing drafts, as there is no speculative config. ascend-spec's fixes apply.",
+        }
+        return f"{who[self.drafter]} This combination is {'' if self.is_tested else 'un'}tested."
+
+
+def decide(config: VllmConfig) -> Decision:
+    """Raises UnsupportedSetup for a launch that is known to go wrong, or has an option in vain."""
+    limits, support = _limits(config), adapter.load("support")
+    is_ours = config.speculative_config is not None and not limits
+    rules = chain(shared_refusals(config), support.refusals(config, limits))
+    if refused := causes(chain(rules, () if is_ours else _options_in_vain(config, limits))):
+        raise UnsupportedSetup(
+            "ascend-spec does not support:\n"
+            + "".join(f"  - {cause}\n" for cause in refused)
+            + "Change that, or switch the plugin off."
+        )
+    positions = config.num_speculative_tokens
+    return Decision(positions, tuple(limits), is_ours and tested.covers(config))
+
+
+def we_do(config: VllmConfig) -> bool:
+    return config.speculative_config is not None and not _limits(config)
+
+
+def _limits(config: VllmConfig) -> list[str]:
+    """Each step may count on those before it."""
+    if config.speculative_config is None:
+        return []
+    support = adapter.load("support")
+    if (chip := support.chip()) not in _CHIPS_OF_OUR_KERNELS:
+        return [f"the {chip} chip"]
+    return pair.unknown_parts(config) or causes(support.limits(config))
+
+
+def _options_in_vain(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
+    options = Options.parse(config.additional_config)
+    if config.speculative_config is None:
+        why, serves_lookup = "there is no speculative config", False
+    else:
+        why = f"it needs ascend-spec's drafter, which does not take {'; '.join(limits)}"
+        serves_lookup = adapter.load("support").HAS_LOOKUP_AFTER_ANY_LOOP
+    for name in ("draft_window", "audit", "wait_for_lengths", *["lookup"] * (not serves_lookup)):
+        yield getattr(options, name), f"the option {name} here, since {why}"

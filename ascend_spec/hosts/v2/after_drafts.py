@@ -1,0 +1,128 @@
+"""The layer around any speculator, ours or the host's: the lookup and the statistics."""
+
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from vllm.v1.core.sched.output import NewRequestData
+from vllm.v1.worker.gpu.cudagraph_utils import BatchExecutionDescriptor, CudaGraphManager
+
+from ascend_spec.config import Options
+from ascend_spec.core.lookup import NO_ROW, SOURCE, Lookup
+from ascend_spec.core.stats import DraftStats
+from ascend_spec.core.step import FROM_SAMPLER, StepPlan
+from ascend_spec.core.verdict import Verdict
+from ascend_spec.hosts.common.wrapping import around, then
+from ascend_spec.hosts.v2 import batch
+from ascend_spec.hosts.v2.host_types import Batch, Runner
+from ascend_spec.hosts.v2.sampled import CertainDrafts
+
+
+def graph_managers(speculator: object) -> list[CudaGraphManager]:
+    """Those of a loop of the host's. Each has the graphs of one part of a step."""
+    return [own for own in vars(speculator).values() if isinstance(own, CudaGraphManager)]
+
+
+class SlotLookup(Lookup):
+    """A request's row of the history is its slot in the runner."""
+
+    def __init__(self, runner: Runner) -> None:
+        is_sampled = runner.speculative_config.draft_sample_method == "probabilistic"
+        limits = (runner.max_num_reqs, runner.max_model_len, runner.vocab_size)
+        super().__init__(*limits, runner.device, is_blind=is_sampled)
+        self._fresh: set[int] = set()  # rows that have had no step since they were written
+
+    def add_request(self, stock: Callable[..., None], slot: int, request: NewRequestData) -> None:
+        """It has arrived, or has come back from a preemption."""
+        stock(slot, request)
+        self.start(slot, request.prefill_token_ids)
+        self._fresh.add(slot)
+
+    def note_step(self, plan: StepPlan) -> None:
+        """As on the other host, a request that has missed a step has its rates start again."""
+        assert plan.slots is not None
+        rows = np.where(plan.known_next == FROM_SAMPLER, plan.slots, NO_ROW)
+        if not np.array_equal(rows, self.rows):
+            for row in set(rows.tolist()).difference(self.rows.tolist(), self._fresh, [NO_ROW]):
+                self.history[row, SOURCE].zero_()
+        self._fresh.difference_update(rows.tolist() if self._fresh else ())
+        self.rows = rows
+
+
+class AfterDrafts:
+    """Our own drafter counts its steps itself, and has the lookup inside its graph."""
+
+    def __init__(self, runner: Runner, is_ours: bool) -> None:
+        self._runner, self._speculator, self._is_ours = runner, runner.speculator, is_ours
+        self._host_stats, self._replayed = DraftStats(), list[BatchExecutionDescriptor]()
+        self.lookup: SlotLookup | None = None
+        if Options.parse(runner.vllm_config.additional_config).lookup:
+            self.lookup = SlotLookup(runner)
+            self._host_stats.by_source = self.lookup.counts
+            self._verdict = Verdict.for_requests(runner.max_num_reqs, runner.device)
+            around(self._speculator, "add_request", self.lookup.add_request)
+        around(self._speculator, "propose", self._propose)
+        then(self._speculator, "init_cudagraph_manager", self._watch_replays)
+        then(self._speculator, "reset_state", self._forget_the_warm_up)
+
+    @property
+    def stats(self) -> DraftStats:
+        return self._speculator.core.stats if self._is_ours else self._host_stats
+
+    @cached_property
+    def _certain(self) -> CertainDrafts | None:
+        logits = self._speculator.draft_logits
+        return CertainDrafts(logits.values) if self.lookup and logits else None
+
+    def _watch_replays(self) -> None:
+        def note(replay: Callable[..., object], graph: BatchExecutionDescriptor) -> object:
+            self._replayed.append(graph)
+            return replay(graph)
+
+        for manager in graph_managers(self._speculator):
+            around(manager, "run_fullgraph", note)
+
+    def _forget_the_warm_up(self) -> None:
+        for manager in graph_managers(self._speculator)[:1]:
+            self.stats.replays_by_size.update({graph.num_tokens: 0 for graph in manager.graphs})
+        self.stats.reset()
+        if self.lookup:
+            self.lookup.tallies.zero_()
+
+    def _propose(self, stock: Callable[..., Tensor], *args: Any, **step: Any) -> Tensor:
+        if step.get("dummy_run"):
+            return stock(*args, **step)
+        start, whole = time.perf_counter(), args[0]
+        self._replayed.clear()
+        if self.lookup:
+            drafts = self._with_lookup(self.lookup, whole, lambda: stock(*args, **step), step)
+        else:
+            drafts = stock(*args, **step)
+        if self._replayed:
+            self.stats.replays_by_size[self._replayed[0].num_tokens] += 1
+        elif not self._is_ours:
+            self.stats.eager_steps += 1
+        self.stats.host_seconds += time.perf_counter() - start
+        return drafts
+
+    def _with_lookup(
+        self, lookup: SlotLookup, whole: Batch, draft: Callable[[], Tensor], step: dict[str, Any]
+    ) -> Tensor:
+        plan, runner = batch.step_plan(whole), self._runner
+        lookup.note_step(plan)
+        if self._certain:
+            self._certain.take_back(whole.idx_mapping)
+        drafts = draft()
+        if not self._is_ours:
+            drafts = drafts.to(torch.int64).contiguous()
+            self._verdict.upload(plan)
+            self._verdict.gather(batch.stored_outcome(runner), plan.num_reqs)
+            guesses = min(step["num_speculative_tokens"], drafts.shape[1])
+            lookup.revise(self._verdict, runner.input_buffers.input_ids, drafts, guesses)
+        if self._certain:
+            self._certain.mark(whole.idx_mapping, drafts, lookup.has_won(whole.idx_mapping))
+        return drafts
