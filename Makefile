@@ -16,7 +16,7 @@ endif
 HAS_NPU := $(shell $(PYTHON) -I -c "from importlib.util import find_spec as f; print(f('torch_npu') and 'yes' or '')")
 RUN := $(if $(HAS_NPU),$(BIN)/python,$(BIN)/ascend-spec emulate -- python)
 
-.PHONY: setup demo test test-slow lint host-diff host-lock
+.PHONY: setup demo test test-slow lint host-diff host-lock support-table
 
 setup: $(VENV)/installed
 
@@ -41,14 +41,24 @@ demo: setup
 test: setup
 	$(RUN) -m pytest $(if $(HAS_NPU),,-n 2) $(ARGS)
 
+# It goes on where it stopped, and starts afresh once all has passed.
 test-slow: setup
-	$(RUN) -m pytest -m slow $(ARGS)
+	$(RUN) -m pytest -m slow $(if $(HAS_NPU),,-n 2) --resume $(VENV)/slow-tests-passed $(ARGS)
+	$(if $(ARGS),,rm $(VENV)/slow-tests-passed)
 
+support-table: setup
+	@$(RUN) -m tests.contract.support_table
+
+# mypy reads the installed vLLM's types, so each adapter is checked beside its own.
 lint: setup
+ifeq ($(HOST),0.35)
+	$(BIN)/mypy --cache-dir $(VENV)/mypy ascend_spec/hosts/v2
+else
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --cache-dir $(VENV)/mypy --exclude hosts/v2/ ascend_spec graph/ascend_spec_graph demo
 	$(BIN)/lint-imports
+endif
 
 host-diff: setup
 	@$(RUN) -m tests.upgrade diff $(NEW)

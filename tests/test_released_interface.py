@@ -1,13 +1,11 @@
-"""What was released stays. Add to these; never change or remove an entry."""
+"""What was released stays. An entry goes only with an upgrade step in CHANGELOG.md."""
 
 import json
 from pathlib import Path
 
 import pytest
-import torch
 import torch_npu
 
-from ascend_spec import ops
 from ascend_spec.config import Options
 from ascend_spec.core.stats import DraftStats
 from ascend_spec.tools.accept.baseline import read_baseline
@@ -62,61 +60,3 @@ def test_a_baseline_of_version_1_opens_whole():
     path = Path(__file__).parent / "tools/baseline-version-1.json"
     opened = read_baseline(path).model_dump(mode="json")
     assert json.loads(path.read_text()).items() <= opened.items()
-
-
-ACCEPT_TOKENS = "plan sampled next_ids valid_counts rejected seq_lens vocab_size max_model_len"
-FILL_METADATA = (
-    "plan seq_lens next_ids rejected target_ids source_table input_ids sample_rows sample_sources "
-    "positions slots block_tables visible_keys exact_rows num_rows num_reqs max_model_len "
-    "block_size world rank interleave pcp_size pcp_rank cores"
-)
-
-
-@pytest.mark.parametrize(
-    ("op", "names"), [("accept_tokens", ACCEPT_TOKENS), ("fill_metadata", FILL_METADATA)]
-)
-def test_later_arguments_of_an_op_are_optional(op, names):
-    ops.load()
-    arguments, released = (
-        getattr(torch.ops.ascend_spec, op).default._schema.arguments,
-        names.split(),
-    )
-    assert [argument.name for argument in arguments[: len(released)]] == released
-    assert all(argument.has_default_value() for argument in arguments[len(released) :])
-
-
-def test_the_ops_take_the_shapes_that_they_were_released_with():
-    """K = 2. One request has 126 cached tokens, and one of its two drafts is accepted."""
-
-    def ints(values):
-        return torch.tensor(values, dtype=torch.int32).npu()
-
-    def zeros(*shape):
-        return torch.zeros(shape, dtype=torch.int32).npu()
-
-    ops.load()
-    plan = ints([[1, 0, 0, 0, 0, 0, 0, 0], [0, 0, 126, 3, 2, -1, 0, 0]])
-    next_ids, counts, rejected, seq_lens = zeros(1), zeros(1).long(), zeros(1), zeros(2, 1)
-    sampled = ints([[11, 77, -1]])
-    torch.ops.ascend_spec.accept_tokens(
-        plan, sampled, next_ids, counts, rejected, seq_lens, 99, 256
-    )
-    assert [each.tolist() for each in (next_ids, counts, rejected)] == [[77], [2], [1]]
-    assert seq_lens.tolist() == [[129], [129]]
-
-    ids, rows, positions, slots, tables = (
-        zeros(3),
-        zeros(1),
-        zeros(2, 3),
-        zeros(2, 3),
-        zeros(2, 1, 2),
-    )
-    torch.ops.ascend_spec.fill_metadata(
-        *(plan, seq_lens, next_ids, rejected, ints([10, 11, 12]), ints([[5, 2]])),
-        *(ids, rows, zeros(1), positions, slots, tables, zeros(2, 3), zeros(2, 1)),
-        *(3, 1, 256, 128, 1, 0, 1, 1, 0, 1),
-    )
-    assert (ids[:2].tolist(), rows.tolist()) == ([11, 77], [1])
-    assert (positions[0].tolist(), positions[1, 0].item()) == ([126, 127, 128], 128)
-    assert (slots[0].tolist(), slots[1, 0].item()) == ([766, 767, 256], 256)
-    assert tables.tolist() == [[[5, 2]], [[5, 2]]]

@@ -1,4 +1,4 @@
-"""The table of docs/support.md says what the launch check and the engine tests do."""
+"""The tables of docs/support.md say what the launch check and the engine tests do."""
 
 import json
 import shutil
@@ -6,37 +6,47 @@ from dataclasses import replace
 
 import pytest
 
-from tests.contract.rows import ROWS
-from tests.contract.rows.hybrid import Hybrid
-from tests.contract.support_table import MODELS, documented, refusal
-from tests.harness.engine import BLOCK, Setup, _in_a_fork, run_in_child
-from tests.hosts import test_hand_over, test_mooncake
+from ascend_spec.hosts.common import adapter
+from tests.contract import support_table
+from tests.contract.support_table import COLUMNS, FEATURES, MODELS, TESTED
+from tests.harness.engine import _in_a_fork, run_in_child
 
-# For each column: what to launch it with, and whether a set-up has it.
-FEATURES = {
-    "One card": ({}, lambda s: s.tp * s.dp * s.pcp == 1),
-    "TP": ({"tp": 2}, lambda s: s.tp > 1),
-    "DP, EP": ({"dp": 2, "ep": True}, lambda s: s.dp > 1 and s.ep),
-    "FlashComm": ({"tp": 2, "ep": True, "ascend": "flashcomm"}, lambda s: s.ascend == "flashcomm"),
-    "PCP": ({"pcp": 2}, lambda s: s.pcp > 1),
-    "DCP": ({"tp": 2, "dcp": 2, "kv_heads": 1, "interleave": BLOCK}, lambda s: s.dcp > 1),
-    "Quantised": ({"dtype": "bfloat16"}, lambda s: hasattr(s, "weights")),
-    "KV transfer": ({"role": "consumer"}, lambda s: s.role),
-}
 DENSE = ("llama", "qwen2", "mistral")
-ENGINES = [
-    *ROWS,
-    *(node.values[0] for node in test_hand_over.DECODE_NODES),
-]
-ENGINES += [Setup(**test_mooncake.SPARSE, role="consumer"), Hybrid(role="consumer")]
+RELEASE = adapter.release()
 
 
-def _refusals(launches):
+def test_both_files_are_what_the_rows_give():
+    """`make support-table` mends them."""
+    assert support_table.TABLE.read_text() == support_table.tested_json()
+    assert support_table.PAGE.read_text() == support_table.page()
+
+
+def test_every_tested_family_has_a_row_in_ci():
+    for model, cells in support_table.documented(RELEASE).items():
+        assert "CI" in cells.values() or "sweep" not in cells.values(), model
+
+
+def _verdict(arguments):
+    from vllm import EngineArgs
+
+    from ascend_spec.config import UnsupportedSetup
+    from ascend_spec.hosts.common import who_drafts
+
+    try:
+        decision = who_drafts.decide(EngineArgs(**arguments).create_engine_config())
+    except UnsupportedSetup as error:
+        return "refused", str(error)
+    except Exception as error:
+        return "host refuses", str(error)
+    return "untested" if decision.drafter == "ours" else "host's loop", decision
+
+
+def _verdicts(launches):
     """Each in a fork, as the host keeps its settings in globals. The first warms up the rest."""
     from vllm import EngineArgs
 
     EngineArgs(**launches["One card"]).create_model_config()
-    return {name: _in_a_fork(lambda own=own: refusal(own)) for name, own in launches.items()}
+    return {name: _in_a_fork(lambda own=own: _verdict(own)) for name, own in launches.items()}
 
 
 def with_four_heads(config):
@@ -61,13 +71,9 @@ def launch(setup, feature, tiny_pair, folder):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_the_table_is_the_launchs_verdict(model, tiny_pair, tmp_path):
-    setup, kinds = MODELS[model][0], {(own.method, own.family) for own in MODELS[model]}
-    launches = {name: launch(setup, name, tiny_pair, tmp_path) for name in FEATURES}
-    refusals, found = run_in_child(_refusals, launches), {}
-    engines = [each for each in ENGINES if (each.method, each.family) in kinds]
-    for name, (_, has_it) in FEATURES.items():
-        is_tested = any(map(has_it, engines))
-        found[name] = "refused" if refusals[name] else "tested" if is_tested else "untested"
-    for name, cause in refusals.items():  # the host's own would be of the tiny model's sizes
-        assert not cause or cause.startswith("UnsupportedSetup"), f"{name}: {cause}"
-    assert found == {name: documented(model)[name] for name in FEATURES}, refusals
+    launches = {own: launch(MODELS[model][0], own, tiny_pair, tmp_path) for own in COLUMNS[RELEASE]}
+    verdicts, cells = run_in_child(_verdicts, launches), support_table.documented(RELEASE)[model]
+    wanted = {name: "untested" if cells[name] in TESTED else cells[name] for name in launches}
+    assert {name: word for name, (word, _) in verdicts.items()} == wanted, verdicts
+    _, alone = verdicts["One card"]
+    assert alone.is_tested == (cells["One card"] in TESTED)

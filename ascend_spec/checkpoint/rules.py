@@ -14,7 +14,7 @@ from ascend_spec.checkpoint.formats import DraftConfig
 from ascend_spec.checkpoint.rotary import rotary_is_extensible, rotary_kind
 from ascend_spec.checkpoint.target import Target
 
-# The values of `model_type` that our drafter knows, of each kind of target that needs work of its own.
+# The values of `model_type` that we know, of each kind of target that needs work of its own.
 _HYBRID = ("qwen3_5", "qwen3_5_moe", "qwen3_next")
 _MULTIMODAL = ("kimi_k25", "qwen3_5", "qwen3_5_moe", "qwen3_omni_moe", "qwen3_vl", "qwen3_vl_moe")
 _SPARSE = ("deepseek_v32", "glm_moe_dsa")

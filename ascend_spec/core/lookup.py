@@ -35,7 +35,7 @@ class Lookup:
         """`is_blind` is for sampled drafts: the choice of a source must not depend on them."""
         ops.load()
         self._reach, self._vocab_size = min(REACH, max_model_len), vocab_size
-        self._is_blind = is_blind
+        self.is_blind = is_blind
         row_size = HEADER + 2 * self._reach
         self.history = torch.zeros(max_reqs, row_size, dtype=torch.int32, device=device)
         self.tallies = torch.zeros(max_reqs, 2, len(_SOURCES), dtype=torch.int64, device=device)
@@ -58,7 +58,7 @@ class Lookup:
             *(self.history, self.tallies, drafts),
             num_reqs=len(drafts),
             num_guesses=guesses,
-            is_blind=self._is_blind,
+            is_blind=self.is_blind,
             cores=ops.vector_cores(),
         )
 

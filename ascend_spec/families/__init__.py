@@ -10,8 +10,8 @@ from ascend_spec.checkpoint.rules import Finding, Pair
 from ascend_spec.families._base import Family
 
 _LEFT_TO_THE_HOST = (
-    "ascend-spec's drafter does not take {}. The host's own loop will draft if it can, and the pair "
-    "is not checked."
+    "ascend-spec's drafter does not take {}. The host's own loop will draft if it can, and the "
+    "pair is not checked."
 )
 
 

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from vllm import AsyncEngineArgs, EngineArgs
 from vllm.config import CUDAGraphMode
@@ -53,7 +53,8 @@ def engine_arguments(launch: Launch) -> EngineArgs:
 def _without_default(given: EngineArgs, launch: Launch, name: str) -> EngineArgs:
     """vLLM refuses a setting that it gets in two ways, so ours gives way to the user's."""
     is_ours = name in launch.defaults and getattr(given, name) == launch.defaults[name]
-    return replace(given, **{name: None}) if is_ours else given
+    unset: dict[str, Any] = {name: None}
+    return replace(given, **unset) if is_ours else given
 
 
 def serve_arguments(words: Sequence[str]) -> tuple[EngineArgs, bool]:

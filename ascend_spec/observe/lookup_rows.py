@@ -13,14 +13,18 @@ class LookupRow(DraftRow):
 
     looked_up: list[int] = field(default_factory=list)  # empty if there was no match
     proposed: list[int] = field(default_factory=list)  # what the target was given
+    is_blind: bool = False  # whether the source was to be chosen without a look at the drafts
 
     @classmethod
-    def of(cls, row: DraftRow, modelled: Sequence[int], looked_up: Sequence[int]) -> "LookupRow":
+    def of(
+        cls, row: DraftRow, modelled: Sequence[int], looked_up: Sequence[int], is_blind: object
+    ) -> "LookupRow":
         """`row` has the drafts that the runner got. A guess of -1 stands for no match."""
         return cls(
             **vars(replace(row, drafts=list(map(int, modelled[: len(row.drafts)])))),
             looked_up=[int(token) for token in looked_up if token >= 0],
             proposed=row.drafts,
+            is_blind=bool(is_blind),
         )
 
 
@@ -37,7 +41,7 @@ def misdrafted(
         if not isinstance(row, LookupRow) or row.known > len(text):
             continue
         if last != (row.step - 1, row.computed + row.scheduled - row.offered):
-            chooser = Chooser()  # it has joined the batch, or has lost tokens to a reset
+            chooser = Chooser(is_blind=row.is_blind)  # it has joined, or has been reset
         last = (row.step, row.known)
         wanted = chooser.step(text[: row.known], row.drafts, len(row.looked_up))
         if row.looked_up != chooser.looked_up:

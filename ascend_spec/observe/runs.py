@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
     from ascend_spec.checkpoint.rules import Finding
     from ascend_spec.core.kv_layout import KVLayout
+    from ascend_spec.hosts.common.decision import Decision
 
 Message = dict[str, Any]  # JSON, in OpenAI's form
 Drafter = Literal["ours", "stock", "plain"]
@@ -76,12 +77,19 @@ class Prepared:
     target_layers: int
     quantised: bool = False
     hf_overrides: dict[str, object] = field(default_factory=dict)
+    limits: tuple[str, ...] = ()  # if there are any, the host's own loop drafts for the plugin
+
+    @property
+    def must_replay(self) -> bool:
+        """The host's loop has graphs for only some methods and models."""
+        return self.wants_graphs and not self.limits
 
 
 @dataclass(frozen=True)
 class Verdict:
     findings: "list[Finding]"
     draft_format: str | None = None  # None if the launch did not get as far as its draft
+    decision: "Decision | None" = None  # of a launch that goes ahead
 
 
 @dataclass

@@ -4,17 +4,18 @@ import copy
 import signal
 import time
 from collections.abc import Callable
+from typing import Any
 
-from vllm import LLMEngine, SamplingParams
+from vllm import SamplingParams
 from vllm.config import ParallelConfig
 from vllm.renderers import BaseRenderer, ChatParams, renderer_from_config
 from vllm.renderers.hf import ChatTemplateResolutionError
 from vllm.sampling_params import RequestOutputKind
 from vllm.utils.network_utils import get_open_port
-from vllm.v1.core.sched.interface import SchedulerInterface
+from vllm.v1.core.sched.scheduler import Scheduler
 
 from ascend_spec.config import Options
-from ascend_spec.hosts.common import adapter, engines
+from ascend_spec.hosts.common import adapter, engines, who_drafts
 from ascend_spec.observe import verdict
 from ascend_spec.observe.arguments import engine_arguments, wants_graphs
 from ascend_spec.observe.runs import (
@@ -26,7 +27,7 @@ from ascend_spec.observe.runs import (
     request_number,
 )
 
-engine: LLMEngine = None
+engine: Any = None  # an LLMEngine, once started
 deaths: list[str] = []  # a sentence for each worker that has died
 _completions: dict[int, Completion] = {}  # by request number
 
@@ -62,7 +63,8 @@ def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
         window,
         model.get_total_num_hidden_layers(),
         bool(model.quantization),
-        given_overrides,
+        given_overrides,  # type: ignore[arg-type]
+        who_drafts.decide(config).limits,
     )
 
 
@@ -71,7 +73,8 @@ def _encode(renderer: BaseRenderer, prompt: Prompt) -> list[int]:
     options = {"add_generation_prompt": True, "tools": prompt.tools or None}
     params = ChatParams(chat_template_kwargs=options | prompt.chat_template_kwargs)
     try:
-        _, chat = renderer.render_messages(copy.deepcopy(prompt.messages), params)
+        chat: Any
+        _, chat = renderer.render_messages(copy.deepcopy(prompt.messages), params)  # type: ignore[arg-type]
     except ChatTemplateResolutionError:
         if prompt.bare_text is not None:
             return renderer.tokenizer.encode(prompt.bare_text)
@@ -106,7 +109,7 @@ def ask_workers(method: str, *args: object) -> list[object]:
     return engine.collective_rpc(method, args=args)
 
 
-def scheduler() -> SchedulerInterface:
+def scheduler() -> Scheduler:
     return engines.scheduler(engine)
 
 
@@ -122,13 +125,15 @@ def _note_death(worker: str, exit_code: int) -> None:
         deaths.append(f"{worker} ended with {how}.")
 
 
-def submit(prompts: dict[int, list[int]], sampling: dict[str, object]) -> None:
+def submit(prompts: dict[int, list[int]], sampling: dict[str, Any]) -> None:
     """A request's number is its seed, if it samples."""
     engine.reset_prefix_cache()
     _completions.clear()
     for number, ids in prompts.items():
         _completions[number] = Completion()
-        own = {"seed": number} if sampling.get("temperature") else {"temperature": 0}
+        own: dict[str, Any] = (
+            {"seed": number} if sampling.get("temperature") else {"temperature": 0}
+        )
         params = SamplingParams(output_kind=RequestOutputKind.DELTA, **sampling | own)
         engine.add_request(str(number), {"prompt_token_ids": ids}, params)
 

@@ -41,6 +41,7 @@ class Taps:
         if drafter.lookup and reqs:
             guesses = drafter.lookup.latest_guesses(drafter.sizes.num_positions)
             taps |= dict(zip(("modelled", "looked_up"), guesses, strict=True))
+            taps["is_blind"] = torch.tensor(drafter.lookup.is_blind)
         return {name: tap.clone() for name, tap in taps.items()}
 
     def _attach(self, init: Callable[..., None], own: Drafter, args: tuple, kwargs: dict) -> None:

@@ -51,7 +51,9 @@ class RecordedStep:
         if self.lengths is None:
             return row
         if drafts and "looked_up" in seen:
-            row = LookupRow.of(row, seen["modelled"][index], seen["looked_up"][index])
+            row = LookupRow.of(
+                row, seen["modelled"][index], seen["looked_up"][index], seen["is_blind"]
+            )
         return replace(
             row,
             choices=[Choice(*each) for each in seen["choices"][: len(drafts), index].tolist()],

@@ -8,7 +8,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
-from unittest.mock import MagicMock
+from types import ModuleType
 
 from pydantic import ValidationError
 from vllm.config import KVTransferConfig, VllmConfig
@@ -18,7 +18,7 @@ from ascend_spec.checkpoint.files import UnreadableCheckpoint
 from ascend_spec.checkpoint.rules import Finding
 from ascend_spec.checkpoint.target import stored_embedding
 from ascend_spec.config import SECTION, Options, UnsupportedSetup
-from ascend_spec.hosts.common import engines, pair
+from ascend_spec.hosts.common import engines, pair, who_drafts
 from ascend_spec.observe.arguments import serve_arguments
 from ascend_spec.observe.runs import CouldNotRun, Verdict
 
@@ -42,10 +42,10 @@ def judge(words: Sequence[str], environment: Mapping[str, str]) -> Verdict:
         found += [Finding("fatal", "launch", cause) for cause in _causes(str(error))]
     except (ValueError, AssertionError, NotImplementedError, RuntimeError, TypeError) as error:
         found.append(Finding("fatal", "host", f"vLLM refuses it: {_said(error)}"))
-    speculation = made[0].speculative_config if made else None
-    if not speculation or speculation.method not in families.methods():
-        return Verdict(found)
-    return _with_pair(made[0], found)
+    verdict = _with_pair(made[0], found) if made and pair.is_known(made[0]) else Verdict(found)
+    if any(finding.level == "fatal" for finding in verdict.findings):
+        return verdict
+    return replace(verdict, decision=who_drafts.decide(made[-1]))
 
 
 def _rehearse(words: Sequence[str], found: list[Finding], made: list[VllmConfig]) -> None:
@@ -74,6 +74,15 @@ def _rehearse(words: Sequence[str], found: list[Finding], made: list[VllmConfig]
             found.append(Finding("warning", "machine", message))
 
 
+class _Anything(ModuleType):
+    """Any class can be imported from it."""
+
+    def __getattr__(self, name: str) -> type:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return type(name, (), {})
+
+
 def _stand_in_for_mooncake(transfer: KVTransferConfig) -> list[Finding]:
     """vLLM imports a connector as it makes its config, and the connector its vendor's library."""
     if (
@@ -82,7 +91,9 @@ def _stand_in_for_mooncake(transfer: KVTransferConfig) -> list[Finding]:
         or "mooncake" not in str(transfer).lower()
     ):
         return []
-    sys.modules.update({f"mooncake{part}": MagicMock() for part in ("", ".engine", ".store")})
+    sys.modules.update(
+        {name: _Anything(name) for name in ("mooncake", "mooncake.engine", "mooncake.store")}
+    )
     message = "mooncake is not installed here. The machine that serves will need it."
     return [Finding("warning", "machine", message)]
 
@@ -94,7 +105,7 @@ def _with_pair(config: VllmConfig, found: list[Finding]) -> Verdict:
     except UnreadableCheckpoint as error:
         raise CouldNotRun(error) from None
     target = replace(both.target, embedding=stored_embedding(Path(config.model_config.model)))
-    method = config.speculative_config.method
+    method = str(config.speculative_config.method)
     own = families.findings(method, replace(both, target=target))
     others = [each for each in found if each.message not in {finding.message for finding in own}]
     return Verdict([*others, *own], both.config.format if method == "eagle3" else method)

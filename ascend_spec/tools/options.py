@@ -7,6 +7,7 @@ from ascend_spec.tools import prompts
 
 _LARGEST_COUNT = 2**31 - 1
 _LARGEST_GIB = 2**20
+_WITHOUT_A_DRAFT = ("mtp", "ngram", "ngram_gpu", "suffix")  # methods
 
 
 def size(text: str) -> float:
@@ -67,7 +68,7 @@ def add_pair(parser: argparse.ArgumentParser, needs_model: bool = True) -> None:
 
 
 def method(args: argparse.Namespace) -> str:
-    if not args.draft and args.method not in (None, "mtp"):
+    if not args.draft and args.method not in (None, *_WITHOUT_A_DRAFT):
         raise CouldNotRun(f"--method {args.method} needs --draft.")
     return args.method or ("eagle3" if args.draft else "mtp")
 

@@ -78,6 +78,7 @@ def assert_provoked(workload, run, setup):
 def test_drafts_are_exact(bench, workload):
     setup = bench.setup
     if workload is workloads.prompt_logprobs and setup.ascend == "lmhead_tp":
+        # By the fix shared_head.
         with pytest.raises(RuntimeError, match=r"prompt_logprobs.* are not supported with lmhead"):
             bench.generate(workload(setup))
         return

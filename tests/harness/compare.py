@@ -70,7 +70,9 @@ def drafts_by_request(run):
             logits = [] if step["logits"] is None else list(step["logits"][row])
             own = DraftRow(number, 0, index, *sizes, ids, logits=logits)
             if step["looked_up"] is not None:
-                own = LookupRow.of(own, step["modelled"][row], step["looked_up"][row])
+                own = LookupRow.of(
+                    own, step["modelled"][row], step["looked_up"][row], step["is_blind"]
+                )
             drafts[index].append(Draft(own))
     for output, tokens in zip(run.outputs, generated, strict=True):
         assert tokens[: len(output)] == output, "the output is not what the sampler gave"

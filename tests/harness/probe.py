@@ -24,7 +24,9 @@ leave_out(os.environ.get(WITHOUT_FIX))
 def tapped():
     taps = TAPS.snapshot()
     logits = taps["logits"].transpose(0, 1) if taps else None
-    return {"logits": logits} | {name: taps.get(name) for name in ("modelled", "looked_up")}
+    return {"logits": logits} | {
+        name: taps.get(name) for name in ("modelled", "looked_up", "is_blind")
+    }
 
 
 class SharedProbe(sabotage.Saboteur):

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import torch
 
 from ascend_spec.core.buffers import DraftBuffers
-from ascend_spec.core.lookup import HEADER
+from ascend_spec.core.lookup import HEADER, SOURCE
 
 
 def _fault(after_capture):
@@ -40,7 +40,7 @@ def poison(drafter, name, position, value):
 
     if name == "tokens":
         return patch.object(core, "forward", spoil_then_forward)
-    if name in ("plan", "next_ids", "rejected", "states"):  # written before the graph
+    if name in ("plan", "next_ids", "rejected", "states"):  # written before that launch
         return patch.object(core, "fill_metadata", spoil_then_fill)
     return _after_fill_in_graphs(drafter, lambda buffers, shape: spoil())
 
@@ -210,10 +210,16 @@ def share_history(drafter):
     return patch.object(lookup, "place", swapped)
 
 
-@_fault(after_capture=False)
-def blind_choice(drafter):
-    """The source is chosen without a look at the model's drafts."""
-    return patch.object(drafter.core.lookup, "_is_blind", True)
+@_fault(after_capture=True)
+def skip_the_first_rates(drafter):
+    """A request that joins seems to have had drafts before, so all its rates are 0."""
+    lookup, start = drafter.core.lookup, drafter.core.lookup.start
+
+    def started(row, tokens):
+        start(row, tokens)
+        lookup.history[row, SOURCE].fill_(1)
+
+    return patch.object(lookup, "start", started)
 
 
 SLIPS = ("stale table", "length", "slot", "position")

@@ -28,7 +28,7 @@ def first_replay(run):
     return next(step for step in run.steps if step["replayed"])
 
 
-PER_POSITION = {"seq_lens": 9, "positions": 1, "slots": -1, "block_tables": 0}
+PER_POSITION = {"positions": 1, "slots": -1, "block_tables": 0}
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_poisoning_a_buffer_changes_its_readers_logits(bench, name, position, va
     [
         ("share", "positions"),
         ("share", "slots"),
-        ("rebind", "seq_lens"),
+        ("rebind", "rejected"),
         ("rebind", "states"),
         ("rebind", "block_tables"),
     ],

@@ -7,7 +7,7 @@ import pytest
 from tests.contract.rows.experts import FLASHCOMM
 from tests.contract.rows.hybrid import MOE, Hybrid
 from tests.harness.engine import Setup, run_in_child
-from tests.hosts.test_refusals import create_config
+from tests.harness.launching import assert_left_to_the_host, create_config
 
 pytestmark = pytest.mark.xdist_group(__name__)
 
@@ -28,7 +28,6 @@ def test_refusals(tiny_pair):
     with pytest.raises(RuntimeError, match="UnsupportedSetup") as refusal:
         run_in_child(create_config_with, {"VLLM_SSM_CONV_STATE_LAYOUT": "DS"}, arguments)
     causes = (
-        "a KV connector with prefill context parallelism",
         "linear_conv_kernel_dim=3",
         "a KV connector with prefix caching",
         "float16 for a target with recurrent layers",
@@ -39,10 +38,10 @@ def test_refusals(tiny_pair):
     assert [cause for cause in causes if cause not in str(refusal.value)] == []
 
 
-def test_another_kind_of_draft_is_refused(tiny_pair):
+def test_another_kind_of_draft_is_left_to_the_host(tiny_pair):
     (target, _), (_, draft) = tiny_pair(Hybrid()), tiny_pair(Setup())
-    with pytest.raises(RuntimeError, match="method 'eagle3' on a target with recurrent layers"):
-        run_in_child(create_config, Hybrid(method="eagle3").arguments(target, draft))
+    arguments = Hybrid(method="eagle3").arguments(target, draft)
+    assert_left_to_the_host(arguments, "the method eagle3 on a target with recurrent layers")
 
 
 def test_flashcomm_needs_the_path_that_embeds_images(tiny_pair):

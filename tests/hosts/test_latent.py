@@ -15,8 +15,8 @@ from tests.contract.rows.latent import MLA_DRAFT, NO_EXPERTS, Unscaled
 from tests.harness import workloads
 from tests.harness.compare import TOLERANCE, assert_output_is_the_targets, drafts_by_request
 from tests.harness.engine import BLOCK, Request, Setup, run_in_child
+from tests.harness.launching import assert_left_to_the_host, create_config
 from tests.hosts.test_host_fixes import WRONG_TEXT
-from tests.hosts.test_refusals import create_config
 from tests.models.experts import DEPTH, change_weights
 
 pytestmark = pytest.mark.emulated
@@ -184,7 +184,6 @@ def test_the_rules_of_a_draft_with_mla(tiny_pair, change, message):
     assert message in fatal if message else not fatal
 
 
-def test_a_draft_with_mla_is_refused_for_a_target_without_it(tiny_pair):
+def test_a_draft_with_mla_is_left_to_the_host_for_a_target_without_it(tiny_pair):
     (target, _), (_, draft) = tiny_pair(Setup()), tiny_pair(Setup(**MLA_DRAFT))
-    with pytest.raises(RuntimeError, match="a draft with MLA for a target without it"):
-        run_in_child(create_config, Setup().arguments(target, draft))
+    assert_left_to_the_host(Setup().arguments(target, draft), "a draft with MLA for a target")

@@ -114,7 +114,8 @@ def test_the_counters_credit_each_source(bench):
 
 @on_default
 @pytest.mark.parametrize(
-    ("fault", "field"), [("share_history", "the lookup's guess"), ("fix_the_rule", "the chosen")]
+    ("fault", "field"),
+    [("share_history", "the lookup's guess"), ("skip_the_first_rates", "the chosen")],
 )
 def test_a_fault_gives_right_text_and_fails_the_comparison(bench, fault, field):
     with bench.sabotaged(fault), pytest.raises(AssertionError, match=field):

@@ -8,8 +8,8 @@ from ascend_spec.observe.runs import EngineFailed
 from tests.contract.rows.multimodal import FLASHCOMM, MROPE_DRAFT, PCP, ROWS
 from tests.harness.engine import TOKEN_BUDGET, Setup, grouped, run_in_child
 from tests.harness.images import WithImages, image
+from tests.harness.launching import assert_left_to_the_host, create_config
 from tests.harness.workloads import prompt
-from tests.hosts.test_refusals import create_config
 
 on_rows = pytest.mark.parametrize(
     "setup", [grouped(setup, in_ci="test" if names else "") for setup, names in ROWS.items()]
@@ -116,9 +116,8 @@ def test_the_host_fails_without_a_fix(open_bench, family, fix, error, message):
     ],
 )
 @pytest.mark.xdist_group(str(MROPE_DRAFT))
-def test_refusal(tiny_pair, change, message):
-    with pytest.raises(RuntimeError, match=f"(?s)UnsupportedSetup: .*{message}"):
-        run_in_child(create_config, MROPE_DRAFT.arguments(*tiny_pair(MROPE_DRAFT)) | change)
+def test_left_to_the_host(tiny_pair, change, message):
+    assert_left_to_the_host(MROPE_DRAFT.arguments(*tiny_pair(MROPE_DRAFT)) | change, message)
 
 
 @pytest.mark.slow
@@ -131,7 +130,6 @@ def test_flashcomm_needs_the_path_that_embeds_images(tiny_pair, family):
 
 
 @pytest.mark.xdist_group(str(MROPE_DRAFT))
-def test_a_draft_with_mrope_is_refused_for_a_target_without(tiny_pair):
+def test_a_draft_with_mrope_is_left_to_the_host_for_a_target_without(tiny_pair):
     arguments = Setup().arguments(tiny_pair(Setup())[0], tiny_pair(MROPE_DRAFT)[1])
-    with pytest.raises(RuntimeError, match=r"(?s)UnsupportedSetup: .*a draft with M-RoPE"):
-        run_in_child(create_config, arguments)
+    assert_left_to_the_host(arguments, "a draft with M-RoPE")

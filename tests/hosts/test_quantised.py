@@ -15,7 +15,7 @@ from tests.harness import workloads
 from tests.harness.compare import assert_exact
 from tests.harness.engine import Request, Setup, grouped, run_in_child
 from tests.harness.hand_over import handed_over
-from tests.hosts.test_refusals import create_config
+from tests.harness.launching import assert_left_to_the_host, create_config
 from tests.models import quantised
 from tests.models.experts import change_config, change_weights
 
@@ -91,16 +91,18 @@ def without_the_rotation(target, draft):
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
-    [
-        (with_a_norm_before_fc, "straight into fc"),
-        (without_a_head, "has no lm_head"),
-        (without_the_rotation, "whose rotation is not at"),
-    ],
+    [(with_a_norm_before_fc, "straight into fc"), (without_a_head, "has no lm_head")],
 )
-def test_a_rotation_that_the_host_cannot_undo_is_refused(tmp_path, spoil, message):
+def test_a_rotation_that_cannot_be_undone_is_left_to_the_host(tmp_path, spoil, message):
     pair = QUAROT.build(tmp_path)
     spoil(*pair)
-    with pytest.raises(RuntimeError, match=f"(?s)UnsupportedSetup: .*QuaRot.*{message}"):
+    assert_left_to_the_host(QUAROT.arguments(*pair), "QuaRot", message)
+
+
+def test_a_target_without_its_rotation_is_refused(tmp_path):
+    pair = QUAROT.build(tmp_path)
+    without_the_rotation(*pair)
+    with pytest.raises(RuntimeError, match=r"(?s)UnsupportedSetup: .*whose rotation is not at"):
         run_in_child(create_config, QUAROT.arguments(*pair))
 
 

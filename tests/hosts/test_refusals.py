@@ -1,4 +1,4 @@
-"""What is not supported stops the launch, before weights load, and says why."""
+"""On 0.23, what is refused and what is left to the host. published/test_who_drafts.py has more."""
 
 from dataclasses import fields
 from importlib import metadata
@@ -7,19 +7,12 @@ from unittest.mock import patch
 import pytest
 
 from ascend_spec.config import Options, UnsupportedSetup
-from ascend_spec.hosts.common import adapter, refusals
+from ascend_spec.hosts.common import adapter
 from ascend_spec.hosts.v1 import support
 from tests.harness.engine import Setup, run_in_child
+from tests.harness.launching import assert_left_to_the_host, changed, create_config
 
 pytestmark = pytest.mark.xdist_group(__name__)
-
-SYNC = {"async_scheduling": False}  # or the host refuses first
-
-
-def create_config(arguments):
-    from vllm import EngineArgs
-
-    EngineArgs(**arguments).create_engine_config()
 
 
 def speculative(**settings):
@@ -29,33 +22,44 @@ def speculative(**settings):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"speculative_config": None}, "needs a --speculative-config whose method"),
-        (speculative(method="ngram", model=None) | SYNC, "found method 'ngram'"),
-        (speculative(num_speculative_tokens=16), "num_speculative_tokens=16: the limit is 15"),
-        (speculative(disable_padded_drafter_batch=True) | SYNC, "disable_padded_drafter_batch"),
-        (speculative(draft_sample_method="probabilistic"), "draft_sample_method"),
-        (speculative(prompt_lookup_max=4), "prompt_lookup_max belongs to a speculative method"),
-        (speculative(moe_backend="triton"), "moe_backend"),
-        (
-            speculative(draft_tensor_parallel_size=1)
-            | {"tensor_parallel_size": 2, "additional_config": {"enable_flashcomm1": True}},
-            "draft_tensor_parallel_size=1 with FlashComm",
-        ),
-        ({"compilation_config": {"cudagraph_mode": "FULL"}}, "cudagraph_mode=FULL"),
         ({"compilation_config": {"mode": 0}}, "full graphs with a compilation mode other than"),
-        ({"enable_lora": True}, "--enable-lora"),
-        ({"enable_prompt_embeds": True}, "--enable-prompt-embeds"),
-        ({"enable_sleep_mode": True}, "--enable-sleep-mode"),
-        ({"additional_config": {"enable_reduce_sample": True}}, "enable_reduce_sample"),
-        ({"additional_config": {"ascend_spec": {"enable": True}}}, "no option 'enable'"),
+        (
+            {"prefill_context_parallel_size": 2, "enable_prompt_embeds": True},
+            "context parallelism with the host's own drafter.*--enable-prompt-embeds",
+        ),
+        (
+            {
+                "enable_lora": True,
+                "additional_config": {"ascend_spec": {"enabled": True, "lookup": True}},
+            },
+            "the option lookup here, since it needs ascend-spec's drafter.*--enable-lora",
+        ),
     ],
 )
 def test_refusal(tiny_pair, change, message):
-    arguments = Setup().arguments(*tiny_pair(Setup()))
-    for name, value in change.items():
-        arguments[name] = arguments[name] | value if isinstance(value, dict) else value
     with pytest.raises(RuntimeError, match=f"(?s)UnsupportedSetup: .*{message}"):
-        run_in_child(create_config, arguments)
+        run_in_child(create_config, changed(Setup().arguments(*tiny_pair(Setup())), change))
+
+
+@pytest.mark.parametrize(
+    ("change", "causes"),
+    [
+        (
+            speculative(disable_padded_drafter_batch=True, moe_backend="triton")
+            | {"async_scheduling": False},
+            ["disable_padded_drafter_batch", "moe_backend"],
+        ),
+        (speculative(draft_sample_method="probabilistic"), ["probabilistic drafts"]),
+        (
+            speculative(draft_tensor_parallel_size=1)
+            | {"tensor_parallel_size": 2, "additional_config": {"enable_flashcomm1": True}},
+            ["draft_tensor_parallel_size=1 with FlashComm"],
+        ),
+        ({"additional_config": {"enable_reduce_sample": True}}, ["enable_reduce_sample"]),
+    ],
+)
+def test_left_to_the_host(tiny_pair, change, causes):
+    assert_left_to_the_host(changed(Setup().arguments(*tiny_pair(Setup())), change), *causes)
 
 
 def speculative_options():
@@ -64,7 +68,7 @@ def speculative_options():
     return [field.name for field in fields(SpeculativeConfig)]
 
 
-def test_every_speculative_option_is_honoured_or_refused():
+def test_every_speculative_option_is_honoured_or_left_to_the_host():
     """A host that gains an option fails here, until we have decided what to do with it."""
     honoured = {"method", "model", "revision", "code_revision", "quantization", "enforce_eager"}
     honoured |= {"num_speculative_tokens", "draft_tensor_parallel_size", "draft_load_config"}
@@ -72,9 +76,11 @@ def test_every_speculative_option_is_honoured_or_refused():
     honoured |= {"synthetic_acceptance_length", "max_model_len"}
     not_for_users = {"tensor_parallel_size", "target_model_config", "target_parallel_config"}
     not_for_users |= {"draft_model_config", "draft_parallel_config"}
-    decided = honoured | not_for_users | set(support.ONLY_VALUES)
+    decided = honoured | not_for_users | {*support.ONLY_VALUES, "draft_sample_method"}
     rest = set(run_in_child(speculative_options)) - decided
-    assert [name for name in rest if not name.startswith(refusals.OTHER_METHODS_KEYS)] == []
+    assert [
+        name for name in rest if not name.startswith(("prompt_lookup_", "suffix_decoding_"))
+    ] == []
 
 
 @pytest.mark.parametrize("config", [None, {}, {"other": 1}, {"ascend_spec": {"enabled": False}}])

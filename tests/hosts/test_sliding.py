@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from ascend_spec.observe.runs import EngineFailed
-from tests.contract.rows.sliding import EVERY_LAYER, GPT_OSS, MIDDLE, Sliding
+from tests.contract.rows.sliding import EVERY_LAYER, GPT_OSS, MIDDLE, SEVERAL_LAYERS
 from tests.harness import workloads
 from tests.harness.engine import BLOCK, Request, grouped, run_in_child
-from tests.hosts.test_refusals import create_config
+from tests.harness.launching import create_config
 from tests.models.mistral import WINDOW
 
 DRAFTS_GROUP = {EVERY_LAYER: 3, MIDDLE: 2, GPT_OSS: 1}
@@ -53,7 +53,7 @@ def test_the_host_fails_without_a_fix(open_bench, setup, fix, error, message):
 @pytest.mark.parametrize(
     ("setup", "change", "message"),
     [
-        (Sliding(variant="middle", method="eagle"), {}, "--disable-hybrid-kv-cache-manager"),
+        (SEVERAL_LAYERS, {"disable_hybrid_kv_cache_manager": False}, "different KV cache groups"),
         (EVERY_LAYER, {"hf_overrides": {"sliding_window": 1}}, "a sliding window of one token"),
         (EVERY_LAYER, {"prefill_context_parallel_size": 2}, "parallelism with sliding-window"),
     ],

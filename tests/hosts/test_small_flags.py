@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import pytest
 
 from tests.harness.engine import Request, Setup, run_in_child
+from tests.harness.launching import create_config
 from tests.harness.workloads import prompt
-from tests.hosts.test_refusals import create_config
 
 LIMIT = 40
 

@@ -18,7 +18,7 @@ from tests.contract.rows.sparse import DCP, DSA_CP, GLM, INT8, PCP, SHARED, Spar
 from tests.harness import workloads
 from tests.harness.compare import assert_exact
 from tests.harness.engine import Request, run_in_child
-from tests.hosts.test_refusals import create_config
+from tests.harness.launching import assert_left_to_the_host, create_config
 from tests.models.experts import change_config
 
 pytestmark = pytest.mark.emulated
@@ -143,10 +143,6 @@ def test_later_positions_attend_to_the_keys_of_the_first(open_bench, monkeypatch
         ({"window": 100}, {}, "draft_window for a draft that picks its own keys"),
         ({"switches": "sparse_li_c8"}, {}, "enable_sparse_li_c8 in another type than bfloat16"),
         ({}, {"index_topk": 1024}, "always picks 2048 keys"),
-        *[
-            ({"family": "deepseek_v3", "switches": name}, {}, f"enable_{name} for a target without")
-            for name in ("sparse_sfa_c8", "sparse_li_c8", "dsa_cp")
-        ],
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -158,8 +154,7 @@ def test_refusal(tiny_pair, change, overrides, message):
 
 
 @pytest.mark.parametrize("stored", [{"index_topk_freq": 4}, {"index_topk_pattern": "FSFS"}])
-def test_an_mtp_layer_whose_own_config_reuses_keys_is_refused(tiny_pair, tmp_path, stored):
+def test_an_mtp_layer_whose_own_config_reuses_keys_is_left_to_the_host(tiny_pair, tmp_path, stored):
     folder = shutil.copytree(tiny_pair(Sparse())[0], tmp_path / "model")
     change_config(folder, **stored)
-    with pytest.raises(RuntimeError, match="an MTP layer that reuses the keys"):
-        run_in_child(create_config, Sparse().arguments(folder, folder))
+    assert_left_to_the_host(Sparse().arguments(folder, folder), "an MTP layer that reuses the keys")

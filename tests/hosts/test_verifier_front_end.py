@@ -1,6 +1,5 @@
-"""What a user meets of the verifier: refusals at launch, and sampling through `vllm serve`."""
+"""What a user meets of the verifier: its limits at launch, and sampling through `vllm serve`."""
 
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -9,20 +8,14 @@ import pytest
 from ascend_spec.reference.eagle3 import DenseEagle3
 from demo.server import serve
 from tests.hardware_path.conftest import like_hardware  # noqa: F401
-from tests.harness.engine import Setup, run_in_child
+from tests.harness.engine import Setup
+from tests.harness.launching import assert_left_to_the_host
 from tests.harness.workloads import prompt
 
 PROCESSOR = "vllm.v1.sample.logits_processor:MinPLogitsProcessor"
 
 
-def create_config(arguments, packages):
-    from vllm import EngineArgs
-
-    sys.path.append(packages)
-    EngineArgs(**arguments).create_engine_config()
-
-
-def test_a_launch_that_cannot_be_honoured_is_refused_with_every_cause(tiny_pair, tmp_path):
+def test_a_launch_that_it_cannot_honour_is_left_to_the_host(tiny_pair, tmp_path):
     (package := tmp_path / "mine-1.dist-info").mkdir()
     (package / "METADATA").write_text("Name: mine\nVersion: 1\n")
     (package / "entry_points.txt").write_text(f"[vllm.logits_processors]\nmine = {PROCESSOR}\n")
@@ -31,8 +24,7 @@ def test_a_launch_that_cannot_be_honoured_is_refused_with_every_cause(tiny_pair,
     lossy = {"enable_block_verify": True, "enable_entropy_verify": True}
     arguments["additional_config"]["rejection_sampler_config"] = lossy
     causes = ["--logits-processors", "logits processor mine", "--use-fp64-gumbel", *lossy]
-    with pytest.raises(RuntimeError, match=".*".join(["(?s)UnsupportedSetup", *causes])):
-        run_in_child(create_config, arguments, str(tmp_path))
+    assert_left_to_the_host(arguments, *causes, packages=[tmp_path])
 
 
 @pytest.mark.slow

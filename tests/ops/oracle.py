@@ -1,4 +1,4 @@
-"""The two ops in plain torch, by enumeration and not by the kernels' formulas."""
+"""The metadata ops in plain torch, by enumeration and not by the kernels' formulas."""
 
 import torch
 

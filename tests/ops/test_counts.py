@@ -8,11 +8,12 @@ import torch
 
 from ascend_spec.core.kv_layout import KVLayout
 from ascend_spec.core.step import Shape, StepPlan
-from ascend_spec.ops.counts import KERNELS, last_launches
-from tests.ops.test_kernels import BUFFERS, UNTOUCHED, make_drafter
+from ascend_spec.ops.counts import last_launches
+from tests.ops.test_kernels import BUFFERS, UNTOUCHED, accept, make_drafter
 
 pytestmark = [pytest.mark.emulated, pytest.mark.xdist_group(__name__)]
 
+KERNELS = ("accept_tokens", "fill_metadata")
 COUNTS = ("cores", "bytes", "scalar_accesses", "transfers", "vector_instructions")
 K, LONG = 3, 128 * 1024
 ONE_RANK, FOUR_RANKS = KVLayout(128), KVLayout(128, world=4, rank=1, pcp_size=2)
@@ -33,11 +34,12 @@ def step(context, requests=256, scheduled=K + 1, layout=ONE_RANK):
     def written():
         buffers = [getattr(drafter.buffers, name).cpu() for name in BUFFERS]
         total = sum(int((each != UNTOUCHED).sum()) * each.element_size() for each in buffers)
-        return total - drafter.buffers.plan[0].nbytes  # the plan's first row describes no request
+        unread = drafter.buffers.plan[0].nbytes + 32 * -(-requests // 8)  # the header and the slots
+        return total - unread
 
-    drafter.accept(plan, sampled.npu())
+    accept(drafter, plan, sampled)
     plan_and_accepted = written()
-    drafter.fill_metadata(shape)
+    drafter.fill_metadata(shape, K)
     ids_and_blocks = 4 * requests * (scheduled - 1 + -(-context // layout.span))
     valid_counts = 8 * requests  # which fill_metadata does not read
     needed = (plan_and_accepted + sampled.nbytes, written() - valid_counts + ids_and_blocks)

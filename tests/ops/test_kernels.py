@@ -2,6 +2,7 @@
 
 from dataclasses import astuple, dataclass, fields
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from ascend_spec.core.drafter import Drafter
 from ascend_spec.core.key_lengths import KeyLengths
 from ascend_spec.core.kv_layout import KVLayout
 from ascend_spec.core.step import Shape, Sizes, StepPlan
+from ascend_spec.core.verdict import StoredOutcome
 from tests.ops import oracle
 
 VOCAB = 1000
@@ -71,6 +73,7 @@ def steps(draw):
     return SimpleNamespace(
         layout=layout,
         k=k,
+        passes=draw(st.sampled_from([k, draw(st.integers(1, k))])),
         max_len=max_len,
         requests=batch,
         sampled=torch.tensor(sampled, dtype=torch.int32),
@@ -79,7 +82,7 @@ def steps(draw):
     )
 
 
-def fill_arguments(drafter, shape, cores=1):
+def fill_arguments(drafter, shape, cores=1, passes=None):
     b, layout = drafter.buffers, drafter.sizes.layout
     names = "plan seq_lens next_ids rejected input_ids sample_rows sample_sources positions slots"
     return {
@@ -87,7 +90,9 @@ def fill_arguments(drafter, shape, cores=1):
         "max_model_len": drafter.sizes.max_model_len,
         **vars(layout),
         "target_ids": drafter.target.input_ids,
-        "source_table": drafter.target.block_table,
+        "source_table": drafter.target.block_tables[0],
+        "num_positions": passes or drafter.sizes.num_positions,
+        "verify_rows": drafter.sizes.verify_width,
         "num_rows": shape.rows,
         "num_reqs": shape.reqs,
         "cores": cores,
@@ -100,8 +105,13 @@ def make_drafter(k, shape, layout, target_ids, table, max_len):
     buffers = DraftBuffers.allocate(sizes, shape, table.shape[1], 1, torch.half, npu)
     for name in BUFFERS:
         getattr(buffers, name).fill_(UNTOUCHED)
-    target = TargetBuffers(target_ids.int().npu(), table.int().npu())
-    return Drafter(sizes, buffers, target, model=None, choose=None)
+    target = TargetBuffers(target_ids.int().npu(), (table.int().npu(),))
+    return Drafter(buffers, target, model=None, choose=None)
+
+
+def accept(drafter, plan, sampled):
+    drafter.buffers.upload(plan)
+    drafter.buffers.accept(sampled.npu(), VOCAB)
 
 
 def assert_holds(buffer, expected, name):
@@ -124,7 +134,14 @@ def test_a_table_row_that_takes_several_copies(first_block):
     length = (4096 + first_block) * 16
     batch = [Request(length - 4, 4, 3, -1, 0, first_block), Request(139_000, 9, 0, 5, 0, 4100)]
     sampled = torch.tensor([[1, 2, 3, 4]] * 2, dtype=torch.int32)
-    sizes = {"layout": KVLayout(16), "k": 3, "max_len": 140_000, "padding": 1, "cores": 2}
+    sizes = {
+        "layout": KVLayout(16),
+        "k": 3,
+        "passes": 3,
+        "max_len": 140_000,
+        "padding": 1,
+        "cores": 2,
+    }
     assert_equals_the_oracle(SimpleNamespace(requests=batch, sampled=sampled, **sizes))
 
 
@@ -135,9 +152,30 @@ def test_accept_tokens_with_more_batches_than_cores_and_extreme_ids():
     batch = [Request(index % 50, 11, 10, -1, 0, 0) for index in range(count)]
     plan = StepPlan(*np.array([astuple(request)[:-1] for request in batch]).T)
     drafter = make_drafter(3, Shape(1, count), KVLayout(64), torch.ones(1), torch.ones(1, 1), 60)
-    drafter.accept(plan, sampled.npu())
-    for name, expected in oracle.accept_tokens(batch, sampled, VOCAB, 60, 3).items():
-        assert getattr(drafter.buffers, name).cpu()[..., :count].tolist() == expected.tolist(), name
+    accept(drafter, plan, sampled)
+    expected = oracle.accept_tokens(batch, sampled, VOCAB, 60, 3)
+    for name in ("next_ids", "valid_counts", "rejected"):
+        assert_holds(getattr(drafter.buffers, name).cpu(), expected[name], name)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.integers(0, 300), st.integers(0, 3), st.sampled_from([1, 3, 48]), st.randoms())
+def test_the_verdict_is_gathered_by_slot(live, padding, cores, random):
+    reqs, count = max(live + padding, 1), live + 5
+    slots = np.array(random.sample(range(count), live), dtype=np.int32)
+    kept, last_ids, prompt_ids = (torch.randint(1, 2**31 - 20, (count,)) for _ in range(3))
+    in_prompt, rejected = torch.rand(live) < 0.3, torch.randint(16, (live,))
+    lengths = torch.cat([kept[slots] + rejected, torch.zeros(reqs - live, dtype=torch.int64)])
+    ones = np.ones(live, dtype=np.int32)
+    plan = StepPlan(ones, ones, 0 * ones, in_prompt.numpy() - 1, 0 * ones, slots=slots)
+    b = make_drafter(3, Shape(1, reqs), KVLayout(64), torch.ones(1), torch.ones(1, 1), 60).buffers
+    b.upload(plan)
+    stored = (lengths.int(), kept.int(), last_ids, prompt_ids.int())
+    with patch.object(ops, "vector_cores", lambda: cores):
+        b.gather(StoredOutcome(*(each.npu() for each in stored)), reqs)
+    assert_holds(b.next_ids.cpu(), prompt_ids[slots].where(in_prompt, last_ids[slots]), "next_ids")
+    assert_holds(b.rejected.cpu(), rejected * ~in_prompt, "rejected")
+    assert_holds(b.request_slots.cpu(), np.append(slots, [-1] * (reqs - live)), "request_slots")
 
 
 def assert_equals_the_oracle(step):
@@ -152,11 +190,13 @@ def assert_equals_the_oracle(step):
     target_ids = torch.randint(-1, VOCAB, (int(plan.scheduled.sum()),), generator=generator)
     drafter = make_drafter(step.k, shape, layout, target_ids, table, step.max_len)
 
-    drafter.accept(plan, step.sampled.npu())
-    torch.ops.ascend_spec.fill_metadata(**fill_arguments(drafter, shape, step.cores))
+    accept(drafter, plan, step.sampled)
+    torch.ops.ascend_spec.fill_metadata(**fill_arguments(drafter, shape, step.cores, step.passes))
 
     got = {name: getattr(drafter.buffers, name).cpu() for name in BUFFERS}
-    accepted = oracle.accept_tokens(step.requests, step.sampled, VOCAB, step.max_len, step.k)
+    accepted = oracle.accept_tokens(step.requests, step.sampled, VOCAB, step.max_len, step.passes)
+    for name in ("seq_lens", "positions", "slots", *KEY_BUFFERS):
+        assert (got[name][step.passes :] == UNTOUCHED).all(), f"{name} of a later position"
     for name in ("next_ids", "valid_counts", "rejected"):
         assert_holds(got[name], accepted[name], name)
     sizes = (drafter.sizes, plan, shape)
@@ -231,7 +271,8 @@ BAD_ARGUMENTS = [
     ("interleave", lambda _: 3, "interleave must divide block_size"),
     ("rank", lambda _: 1, r"rank must lie in \[0, 0\]"),
     ("max_model_len", lambda _: 385, r"max_model_len must lie in \[1, 384\]"),
-    ("visible_keys", lambda x: x[:, :8].contiguous(), r"visible_keys must have K \+ 1"),
+    ("visible_keys", lambda x: x[:, :8].contiguous(), "visible_keys must have verify_rows"),
+    ("num_positions", lambda _: 4, "seq_lens must be at least"),
     ("cores", lambda _: 0, "cores must lie in"),
 ]
 
@@ -254,16 +295,13 @@ def test_a_host_tensor_is_refused(arguments):
 def test_accept_tokens_checks_its_arguments(device):
     ops.load()
 
-    def call(counts_type, positions):
-        plan, sampled, ids, seq_lens = (
-            torch.zeros(size, dtype=torch.int32, device=device)
-            for size in ((3, 8), (2, 4), 2, (positions, 2))
+    def call(counts_type):
+        plan, sampled, ids = (
+            torch.zeros(size, dtype=torch.int32, device=device) for size in ((3, 8), (2, 4), 2)
         )
         counts = ids.to(counts_type, copy=True)
-        torch.ops.ascend_spec.accept_tokens(plan, sampled, ids, counts, ids.clone(), seq_lens, 9, 9)
+        torch.ops.ascend_spec.accept_tokens(plan, sampled, ids, counts, ids.clone(), 9)
 
-    call(torch.int64, 15)
+    call(torch.int64)
     with pytest.raises(RuntimeError, match="accept_tokens: valid_counts must be Long"):
-        call(torch.int32, 15)
-    with pytest.raises(RuntimeError, match=r"positions must lie in \[1, 15\]"):
-        call(torch.int64, 16)
+        call(torch.int32)

@@ -10,6 +10,7 @@ import torch_npu
 
 from ascend_spec import ops
 from ascend_spec.emulator.launcher import SITE
+from ascend_spec.ops.counts import KERNELS
 from ascend_spec_graph.cost import counting_cost
 
 pytestmark = pytest.mark.emulated
@@ -41,7 +42,7 @@ def spoil(emulator, monkeypatch):
     return install
 
 
-@pytest.mark.parametrize("kernel", ["accept_tokens", "fill_metadata", "lookup_drafts"])
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_a_launch_that_silently_does_nothing_stops_every_load(spoil, kernel):
     spoil(kernel, lambda: None)
     for _ in range(2):
@@ -100,12 +101,12 @@ def test_the_emulator_counts_a_drain(emulator, tmp_path):
 
 def test_the_stubs_allocation_counts_at_an_eager_launch_and_not_at_a_replay():
     ops.load()
-    sizes = [(2, 8), (1, 4), (1,), (1,), (1,), (3, 1)]
+    sizes = [(2, 8), (1, 4), (1,), (1,), (1,)]
     tensors = [torch.zeros(size, dtype=torch.int32, device="npu") for size in sizes]
     tensors[3] = tensors[3].long()
 
     def launch():
-        torch.ops.ascend_spec.accept_tokens(*tensors, 100, 32)
+        torch.ops.ascend_spec.accept_tokens(*tensors, 100)
 
     def allocations(action):
         before = torch_npu.emulator_counters()["allocations"]

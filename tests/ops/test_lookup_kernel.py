@@ -32,22 +32,26 @@ class Talk:
     chooser: Chooser | None = None
     drafts: list = field(default_factory=list)
     in_prompt: bool = False
+    silence: float = 0  # how often the model runs out of guesses, as an n-gram drafter does
 
 
 class Rig:
-    def __init__(self, k, reqs, reach, fixed_match=0, seed=0):
-        sizes = Sizes(k, k + 1, reach, VOCAB, KVLayout(128), lookup=True)
+    def __init__(self, k, reqs, reach, is_blind=False, seed=0):
+        sizes, npu = Sizes(k, k + 1, reach, VOCAB, KVLayout(128)), torch.device("npu")
         self.k, self.shape, self.random = k, Shape(reqs * (k + 1), reqs), random.Random(seed)
-        self.policy = (min(reach, reference.REACH), fixed_match)
-        buffers = DraftBuffers.allocate(sizes, self.shape, 1, 1, torch.float32, torch.device("npu"))
-        ids = torch.zeros(self.shape.rows, dtype=torch.int32).npu()
-        self.drafter = Drafter(sizes, buffers, TargetBuffers(ids, None), None, None)
-        self.drafter.lookup.fixed_match = fixed_match
+        self.policy = (min(reach, reference.REACH), is_blind)
+        buffers = DraftBuffers.allocate(sizes, self.shape, 1, 1, torch.float32, npu)
+        target = TargetBuffers(torch.zeros(self.shape.rows, dtype=torch.int32).npu(), (None,))
+        own = lookup.Lookup(reqs, reach, VOCAB, npu, is_blind)
+        self.drafter, self.slots = (
+            Drafter(buffers, target, None, None, own),
+            lookup.SlotsByName(own),
+        )
         self.drafted, self.accepted, self.steps = Counter(), Counter(), 0
 
-    def step(self, talks, restarted=frozenset()):
+    def step(self, talks, restarted=frozenset(), passes=None):
         """Verifies each request's drafts, and holds the next ones to the reference."""
-        drafter, count = self.drafter, len(talks)
+        drafter, count, passes = self.drafter, len(talks), passes or self.k
         offered = np.array([len(talk.drafts) for talk in talks])
         computed = np.array([talk.known - 1 for talk in talks])
         known_next = np.array([7 if talk.in_prompt else -1 for talk in talks])
@@ -55,21 +59,23 @@ class Rig:
         ids = [token for talk in talks for token in (talk.script[talk.known - 1], *talk.drafts)]
         drafter.target.input_ids[: len(ids)].copy_(torch.tensor(ids))
         names = [None if talk.in_prompt else talk.name for talk in talks]
-        plan.history_rows = drafter.lookup.place(
+        plan.slots = self.slots.place(
             names, restarted, lambda index: talks[index].script[: talks[index].known]
         )
-        drafter.accept(plan, torch.tensor(list(map(self._verify, talks))).int().npu())
+        drafter.buffers.upload(plan)
+        drafter.buffers.accept(torch.tensor(list(map(self._verify, talks))).int().npu(), VOCAB)
         modelled = list(map(self._model, talks))
         drafter.buffers.tokens[:, :count].copy_(torch.tensor(modelled).T)
-        drafter.publish(self.shape)
+        drafter.publish(self.shape, passes)
         published = drafter.buffers.drafts[:count].tolist()
-        guesses = drafter.lookup.latest_guesses().tolist()
+        guesses = drafter.lookup.latest_guesses(self.k)[1].tolist()
         for talk, own, drafts, guess in zip(talks, modelled, published, guesses, strict=True):
             if talk.in_prompt:
                 assert drafts == own
                 continue
             talk.chooser = talk.chooser or Chooser(*self.policy)
-            assert drafts == talk.chooser.step(talk.script[: talk.known], own)
+            drafts, text = drafts[:passes], talk.script[: talk.known]
+            assert drafts == talk.chooser.step(text, own[:passes], self.k)
             assert guess == (talk.chooser.looked_up or [-1] * self.k)
             talk.drafts = drafts
         self.steps += 1
@@ -85,7 +91,9 @@ class Rig:
 
     def _model(self, talk):
         ahead = talk.script[talk.known : talk.known + self.k]
-        return [token + (self.random.random() > talk.skill) for token in ahead]
+        guesses = [token + (self.random.random() > talk.skill) for token in ahead]
+        made = self.random.randrange(self.k) if self.random.random() < talk.silence else self.k
+        return guesses[:made] + [-1] * (self.k - made)
 
 
 def quoting(rng, length, words=30):
@@ -107,18 +115,18 @@ def test_the_reference_by_hand():
 
 
 @pytest.mark.parametrize(
-    ("k", "reach", "cores", "fixed_match"),
-    [(3, 512, 48, 0), (1, 31, 1, 0), (7, 50, 2, 0), (15, 16, 3, 0), (3, 64, 4, 4)],
+    ("k", "reach", "cores", "is_blind"),
+    [(3, 512, 48, 0), (1, 31, 1, 0), (7, 50, 2, 0), (15, 16, 3, 0), (3, 64, 4, 1)],
 )
-def test_random_traffic_gets_the_references_drafts(monkeypatch, k, reach, cores, fixed_match):
-    """Requests join, leave, swap places, sit out a step and hand their names on."""
+def test_random_traffic_gets_the_references_drafts(monkeypatch, k, reach, cores, is_blind):
+    """Requests join, leave, swap places, sit out a step and hand their names on. K varies."""
     monkeypatch.setattr(ops, "vector_cores", lambda: cores)
-    rig, rng, talks = Rig(k, 9, reach, fixed_match), random.Random(k), {}
+    rig, rng, talks = Rig(k, 9, reach, bool(is_blind)), random.Random(k), {}
     for _ in range(60):
         restarted = {name for name in "abcdefghi" if name not in talks or rng.random() < 0.03}
         for name in sorted(restarted):
             known = rng.choice([1, 2, 9, 70])
-            talks[name] = Talk(name, quoting(rng, 1100), known, skill=rng.random())
+            talks[name] = Talk(name, quoting(rng, 1100), known, skill=rng.random(), silence=0.1)
         batch = [talk for talk in talks.values() if rng.random() > 0.04]
         for talk in talks.values():
             talk.in_prompt = rng.random() < 0.02
@@ -126,7 +134,8 @@ def test_random_traffic_gets_the_references_drafts(monkeypatch, k, reach, cores,
                 talk.chooser, talk.drafts = None, [] if talk.in_prompt else [-1] * k
             elif rng.random() < 0.1:  # a grammar drops some
                 del talk.drafts[rng.randrange(k) :]
-        rig.step(rng.sample(batch, len(batch)) if rng.random() < 0.3 else batch, restarted)
+        batch = rng.sample(batch, len(batch)) if rng.random() < 0.3 else batch
+        rig.step(batch, restarted, passes=rng.choice([k, k, rng.randint(1, k)]))
     report = rig.drafter.stats.report()
     assert (report["drafted_tokens"], report["accepted_tokens"]) == (rig.drafted, rig.accepted)
     assert min(rig.accepted["model"], rig.accepted["lookup"]) > 5
@@ -149,26 +158,34 @@ def test_a_dummy_run_changes_nothing():
     own = rig.drafter.lookup
     kept = (own.history, own.tallies, rig.drafter.buffers.drafts)
     before = [each.tolist() for each in kept]
-    rig.drafter._upload(StepPlan.idle())
+    rig.drafter.buffers.upload(StepPlan.idle())
     rig.drafter.buffers.tokens.fill_(5)
-    rig.drafter.publish(rig.shape)
+    rig.drafter.publish(rig.shape, 3)
     assert [each.tolist() for each in kept] == before
 
 
 def test_a_placeholder_past_the_vocabulary_is_never_drafted():
     own = Rig(3, 1, 64).drafter.lookup
-    own.place(["a"], set(), lambda _: [4, VOCAB + 9, -200])
+    own.start(0, [4, VOCAB + 9, -200])
     assert own.history[0, lookup.HEADER :][:3].tolist() == [4, VOCAB - 1, 0]
 
 
-def tokens_a_step(skill, fixed_match):
+@dataclass
+class FixedRule(Chooser):
+    shortest: int = 1  # the lookup wins with any match that long, and with no other
+
+    def _prefers_lookup(self):
+        return self._match >= self.shortest
+
+
+def tokens_a_step(skill, shortest):
     """By the reference, over answers of 128 tokens that quote their prompts and then stray."""
     steps = 0
     for seed in range(40):
         rng = random.Random(seed)
         text = quoting(rng, 340, words=100)
         guesses = [token + (rng.random() > skill) for token in text]
-        chooser, known = Chooser(fixed_match=fixed_match), 200
+        chooser, known = FixedRule(shortest=shortest) if shortest else Chooser(), 200
         while known < 328:
             drafts = chooser.step(text[:known], guesses[known : known + 3])
             known, steps = known + shared_start(drafts, text[known:]) + 1, steps + 1
@@ -207,16 +224,18 @@ def test_the_search_is_bounded_and_only_its_vector_work_grows():
     ("name", "shape", "message"),
     [
         ("plan", (3, 8), r"plan must be at least \[4, 8\]"),
-        ("history", (2, 46), "43 values and two equal rings"),
+        ("history", (2, 45), "42 values and two equal rings"),
         ("tallies", (2, 2, 3), "2 by 2"),
-        ("drafts", (2, 4), "a column for each position"),
+        ("drafts", (2, 2), r"num_guesses must lie in \[0, 2\]"),
     ],
 )
 def test_a_wrong_shape_is_refused(name, shape, message):
     ops.load()
-    shapes = {"plan": (4, 8), "next_ids": 2, "rejected": 2, "target_ids": 8, "tokens": (3, 2)}
-    shapes |= {"history": (2, 47), "tallies": (2, 2, 2), "drafts": (2, 3), name: shape}
+    shapes = {"plan": (4, 8), "next_ids": 2, "rejected": 2, "target_ids": 8}
+    shapes |= {"history": (2, 46), "tallies": (2, 2, 2), "drafts": (2, 3), name: shape}
     tensors = {key: torch.empty(size, dtype=torch.int32).to("meta") for key, size in shapes.items()}
     tensors |= {key: tensors[key].long() for key in ("tallies", "drafts")}
     with pytest.raises(RuntimeError, match=message):
-        torch.ops.ascend_spec.lookup_drafts(**tensors, num_reqs=2, cores=2)
+        torch.ops.ascend_spec.lookup_drafts(
+            **tensors, num_reqs=2, num_guesses=3, is_blind=False, cores=2
+        )

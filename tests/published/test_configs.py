@@ -107,10 +107,9 @@ def test_a_published_model_is_served(tool, tmp_path, family):
     pair = ("--model", target, "--draft", draft, "--method", speculation["method"])
     assert fatal_findings(tool, *pair) == []
     flags = ["--trust-remote-code", *INDEX_CACHE * (config is published.GLM5)]
-    fatal = fatal_findings(tool, *launch(target, speculation, *flags))
-    refused = ["sparse attention on vllm-ascend 0.35"] * (RUNNER_V2 and "index_topk" in config)
-    assert len(fatal) == len(refused), fatal
-    assert all(cause in message for cause, message in zip(refused, fatal, strict=True))
+    code, report = tool("check", *launch(target, speculation, *flags), "--json")
+    is_the_hosts = RUNNER_V2 and ("index_topk" in config or (mtp and "vision_config" in config))
+    assert (code, report["drafter"]) == (0, "host" if is_the_hosts else "ours"), report
 
 
 @pytest.mark.parametrize("family", published.BY_FAMILY)

@@ -8,8 +8,8 @@ import pytest
 from ascend_spec.observe.against_reference import load_reference
 from tests.contract.rows.dense import EAGER
 from tests.contract.rows.latent import NO_EXPERTS
-from tests.contract.support_table import refusal
 from tests.harness.engine import BLOCK, RUNNER_V2, Request, Setup, run_in_child
+from tests.harness.launching import refusal
 from tests.harness.workloads import prompt
 from tests.models.experts import change_config
 from tests.models.qwen3_vl import INTERLEAVED

@@ -1,9 +1,8 @@
-"""The switch, the refusals, and what the host's own speculator could already do."""
+"""The switch, the limits, and that the comparison can tell the host's own loop from ours."""
 
 import pickle
 import subprocess
 import sys
-from dataclasses import dataclass
 
 import pytest
 
@@ -14,40 +13,23 @@ from tests.contract.rows.lookup import WithLookup
 from tests.harness import workloads
 from tests.harness.compare import assert_output_is_the_targets, drafts_by_request
 from tests.harness.engine import Request, Setup, run_in_child
-
-BY_BATCH = {"num_speculative_tokens_per_batch_size": [(1, 1, 3), (2, 2, 2), (3, 3, 1), (4, 6, 0)]}
-PROBABILISTIC = {"draft_sample_method": "probabilistic"}
+from tests.harness.launching import assert_left_to_the_host, changed, create_config, decide
 
 
-@dataclass(frozen=True)
-class Varying(Setup):
-    def _speculation(self, draft):
-        return super()._speculation(draft) | BY_BATCH | PROBABILISTIC
+def test_the_lookup_is_refused_where_it_cannot_follow(tiny_pair):
+    more = {"speculative_config": {"num_speculative_tokens": 16}}
+    with pytest.raises(RuntimeError, match=r"(?s)UnsupportedSetup: .*lookup with more than 15"):
+        run_in_child(create_config, changed(WithLookup().arguments(*tiny_pair(Setup())), more))
 
 
-def create_config(arguments):
-    from vllm import EngineArgs
-
-    EngineArgs(**arguments).create_engine_config()
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"speculative_config": PROBABILISTIC}, "lookup with probabilistic drafts"),
-        ({"speculative_config": BY_BATCH}, "lookup with num_speculative_tokens_per_batch_size"),
-        ({"speculative_config": {"num_speculative_tokens": 16}}, "the limit is 15"),
-        ({"compilation_config": {"cudagraph_mode": "FULL"}}, "cudagraph_mode=FULL"),
-        ({"enable_lora": True}, "--enable-lora"),
-        ({"additional_config": {"ascend_spec": {"enable": True}}}, "no option 'enable'"),
-    ],
-)
-def test_refusal(tiny_pair, change, message):
-    arguments = WithLookup().arguments(*tiny_pair(Setup()))
-    for name, value in change.items():
-        arguments[name] = arguments[name] | value if isinstance(value, dict) else value
-    with pytest.raises(RuntimeError, match=f"(?s)UnsupportedSetup: .*{message}"):
-        run_in_child(create_config, arguments)
+@pytest.mark.emulated
+def test_qwen3_on_an_a3_with_the_vendors_flash_attention_is_left_to_the_host(tiny_pair, tmp_path):
+    setup = Setup(family="qwen3", chip="A3", dtype="bfloat16")
+    arguments = setup.arguments(*tiny_pair(setup))
+    assert decide(arguments, setup.environment).drafter == "ours"
+    (tmp_path / "flash_attn_npu_3.py").touch()
+    surroundings = {"environment": setup.environment, "packages": [tmp_path]}
+    assert_left_to_the_host(arguments, "flash_attention_v3", **surroundings)
 
 
 def test_the_host_still_rejects_other_unknown_keys(tiny_pair):
@@ -78,7 +60,7 @@ def test_switched_off_the_stock_speculator_drafts_and_is_not_exact(open_bench):
 def test_the_comparison_notices_the_stock_speculators_lengths(open_bench):
     with (
         open_bench(WithLookup()) as bench,
-        bench.sabotaged("optimistic_lengths"),
+        bench.sabotaged("poison", "exact_rows", 1, 3),
         pytest.raises(AssertionError, match=r"draft logits differ .* at position 1"),
     ):
         bench.run_exactly([Request(workloads.prompt(9), 12)])
@@ -88,21 +70,10 @@ def test_the_comparison_notices_the_stock_speculators_lengths(open_bench):
 def test_the_audit_notices_a_buffer_that_has_moved(open_bench):
     with (
         open_bench(Setup(audit=True)) as bench,
-        bench.sabotaged("rebind"),
-        pytest.raises(RuntimeError, match="draft_tokens"),
+        bench.sabotaged("rebind", "seq_lens"),
+        pytest.raises(RuntimeError, match=r"buffers\.seq_lens"),
     ):
         bench.engine.generate([Request(workloads.prompt(9), 8)])
-
-
-def test_k_by_batch_size_and_probabilistic_drafts_keep_working(open_bench):
-    greedy = [Request(workloads.prompt(5 + i, i), 22 - 5 * i) for i in range(4)]
-    with open_bench(Varying()) as bench:
-        run = bench.run_exactly(greedy)
-        hot = Request(workloads.prompt(9), 16, sampling={"temperature": 2.0, "seed": 1})
-        (drafts,) = drafts_by_request(bench.engine.generate([hot]))
-    assert {step["drafts"].shape[1] for step in run.steps} == {0, 1, 2, 3}
-    ids = bench.reference.target_ids
-    assert any(own.row.drafts[0] != ids[own.row.logits[0].argmax()] for own in drafts)
 
 
 AS_A_SPAWNED_ENGINE = """

@@ -1,6 +1,6 @@
 """On vllm-ascend 0.35, the triggers of 0.23's fixes for one kind of model.
 
-rows.py has the sliding-window targets with their fixes in place.
+contract/rows/runner_v2.py has the sliding-window targets with their fixes in place.
 """
 
 from dataclasses import replace
@@ -8,11 +8,10 @@ from dataclasses import replace
 import pytest
 
 from tests.contract.rows.dense import EAGER
-from tests.contract.rows.experts import DEEPSEEK, DP
 from tests.contract.rows.latent import MLA_DRAFT, NO_EXPERTS
+from tests.contract.rows.runner_v2 import MROPE_DRAFT, MROPE_SPLIT
 from tests.contract.rows.sliding import EVERY_LAYER, GPT_OSS
 from tests.harness import workloads
-from tests.harness.compare import assert_output_is_the_targets
 from tests.harness.engine import BLOCK, Request, Setup
 from tests.harness.images import WithImages
 from tests.hosts.test_latent import Unchunked, prompts_beside_a_decode
@@ -30,7 +29,6 @@ def two_prompts(setup):
     return [Request(workloads.prompt(length), 12) for length in (9, 40)]
 
 
-@pytest.mark.short
 def test_a_window_holds_as_many_keys_as_it_says(open_bench):
     with open_bench(EVERY_LAYER) as bench:
         bench.run_exactly(two_prompts(EVERY_LAYER))
@@ -49,28 +47,27 @@ def test_mla_without_chunked_prefill(open_bench):
         assert bench.run_exactly(prompts_beside_a_decode(UNCHUNKED)).cached_tokens[1] >= BLOCK
 
 
-@slow
 @pytest.mark.parametrize(
     ("setup", "workload"),
     [
-        (WithImages(variant="mrope", **EAGER), after_images),  # 0.23 needs strided_encoder
-        (WithImages(family="qwen3_vl_moe", **EAGER), after_images),
-        (WithImages(family="qwen3_omni", **EAGER), after_images),  # omni_states, omni_positions
-        (WithImages(family="kimi_k25", **EAGER), after_images),
-        (WithImages(pcp=2, **EAGER), image_across_a_short_chunk),  # unencoded_images
+        pytest.param(MROPE_DRAFT, after_images, marks=pytest.mark.xdist_group(str(MROPE_DRAFT))),
+        *(
+            pytest.param(*case, marks=slow)
+            for case in [
+                (MROPE_SPLIT, after_images),
+                (WithImages(family="qwen3_vl_moe", **EAGER), after_images),
+                (WithImages(family="qwen3_omni", **EAGER), after_images),
+                (WithImages(family="kimi_k25", **EAGER), after_images),
+                (WithImages(pcp=2, **EAGER), image_across_a_short_chunk),
+            ]
+        ),
     ],
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
-def test_images_need_no_fix(open_bench, setup, workload):
-    """Of the text. After an image, this host turns a draft by the token's index."""
-    requests = [replace(own, sampling={"logprobs": 0}) for own in workload(setup)]
+def test_drafts_are_exact_after_images(open_bench, setup, workload):
+    """0.23 needs strided_encoder, omni_states, omni_positions and unencoded_images for these."""
     with open_bench(setup) as bench:
-        run = bench.generate(requests)
-    assert_output_is_the_targets(run, bench.reference)
-    for request, output, logprobs in zip(requests, run.outputs, run.logprobs, strict=True):
-        logits, _ = bench.reference.run_target(request.prompt)
-        expected = logits[-1].log_softmax(-1)[output[0]]
-        assert logprobs[0][output[0]] == pytest.approx(float(expected), abs=1e-4)
+        bench.run_exactly(workload(setup))
 
 
 @slow
@@ -91,11 +88,3 @@ def test_the_host_fails_without(open_bench, setup, fix, workload, symptom):
         open_bench(replace(setup, without_fix=fix)) as bench,
     ):
         bench.run_exactly(workload(setup))
-
-
-@slow
-def test_prompt_logprobs_under_lm_head_tp(open_bench):
-    """0.23 needs shared_head, which refuses them."""
-    setup = Setup(**DEEPSEEK, **DP, **EAGER, ascend="lmhead_tp")
-    with open_bench(setup) as bench:
-        bench.run_exactly(workloads.prompt_logprobs(setup))

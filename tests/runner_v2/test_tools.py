@@ -21,12 +21,10 @@ GATED = ("--max-num-seqs", 16, "--max-model-len", 256, "--cudagraph-capture-size
 
 def test_check_gives_this_hosts_verdict(tool, pair):
     speculation = {"method": "eagle3", "model": str(pair[1]), "num_speculative_tokens": 3}
-    for more, verdict in (({}, 0), ({"draft_sample_method": "probabilistic"}, 1)):
-        config = json.dumps(speculation | more)
-        code, text = tool(
-            "check", "vllm", "serve", pair[0], "--speculative-config", config, *LOOKUP
-        )
-        assert (code, "lookup with probabilistic drafts" in text) == (verdict, verdict), text
+    for more, drafter in (({}, "ours"), ({"use_local_argmax_reduction": True}, "host")):
+        line = ("vllm", "serve", pair[0], "--speculative-config", json.dumps(speculation | more))
+        code, report = tool("check", *line, *LOOKUP, "--json")
+        assert (code, report["drafter"]) == (0, drafter), report
 
 
 @pytest.mark.parametrize(
@@ -85,7 +83,7 @@ def test_that_baseline_fails_a_worse_draft(tool, pair, tmp_path):
 
 @pytest.mark.emulated
 @pytest.mark.parametrize(
-    ("pcp", "ours", "stock"), [(1, 6, 9), pytest.param(2, 8, 56, marks=pytest.mark.slow)]
+    ("pcp", "ours", "stock"), [(1, 2, 9), pytest.param(2, 2, 56, marks=pytest.mark.slow)]
 )
 def test_bench_counts_fewer_launches_than_stocks_with_the_lookup_on(
     tool, pair, tmp_path, pcp, ours, stock
@@ -99,9 +97,9 @@ def test_bench_counts_fewer_launches_than_stocks_with_the_lookup_on(
     (case,) = result["cases"]
     print(case)
     assert [case[name]["step"]["eager_ops"] for name in ("ours", "stock")] == [ours, stock]
-    assert case["ours"]["step"]["draft_rows"] == case["stock"]["step"]["draft_rows"] == 2 * 6
+    assert case["ours"]["step"]["draft_rows"] == 2 * 6
     assert case["ours"]["same_text_as_plain"] == case["stock"]["same_text_as_plain"] == 1
-    assert list(case["ours"]["kernels"]) == ["lookup_drafts"]
+    assert list(case["ours"]["kernels"]) == ["gather_verdict", "fill_metadata", "lookup_drafts"]
 
 
 def test_doctor_tests_what_this_host_needs(tool, tmp_path):

@@ -61,7 +61,7 @@ def test_every_contender_answers_every_category(tool, pair, tmp_path):
     code, result = tool("bench", "--by-category", *engine, *work, *LOOKUP, "--json")
     (case,) = result["by_category"]
     assert (code, [own["prompts"] for own in case["categories"].values()]) == (0, [2, 2])
-    assert list(case["speed"]) == ["stock", "model alone", "rule of 4", "ours"]
+    assert list(case["speed"]) == ["stock", "ours"]
     for answer in case["answers"]:
         assert len({answer[name]["tokens"] for name in case["speed"]}) == 1
 

@@ -13,7 +13,7 @@ from transformers import AutoConfig
 
 from tests.contract.rows.borrowed_head import HEADLESS
 from tests.harness.engine import Setup, run_in_child
-from tests.hosts.test_refusals import create_config
+from tests.harness.launching import create_config
 from tests.tools.drafts import LAYER_IDS, as_speculators, load, save
 
 FORMATS = {
@@ -227,11 +227,13 @@ def test_check_gives_the_launchs_verdict(check, pair, tmp_path, method, keys, me
     ("model_type", "kind"),
     [("jamba", "linear-attention"), ("llava", "multimodal")],
 )
-def test_a_target_that_the_launch_refuses_is_refused(check, pair, tmp_path, model_type, kind):
+def test_a_target_that_our_drafter_does_not_know_is_not_called_a_fit(
+    check, pair, tmp_path, model_type, kind
+):
     AutoConfig.for_model(model_type).save_pretrained(tmp_path / "target")
     code, text = check(*load(pair[1]), target=tmp_path / "target")
-    assert code == 1
-    assert re.search(f"does not support .*{kind}", text)
+    assert (code, "fits" in text) == (0, False)
+    assert re.search(f"does not take .*{kind}.*own loop", text)
 
 
 def test_an_mtp_layer_is_checked_too(tool, tiny_pair):

@@ -66,18 +66,18 @@ def test_every_cause_at_once(check, pair, tmp_path):
     config, weights = load(pair[1])
     del weights["d2t"]
     broken = save(tmp_path / "draft", config, weights)
-    code, text = check(*ON, "--enable-prompt-embeds", before=["ENPU_ENABLE=true"], draft=broken)
+    flags = ("--kv-cache-dtype", "fp8", "--block-size", 64)
+    code, text = check(*ON, *flags, draft=broken)
     assert (code, text.count("fatal: ")) == (1, 3), text
-    for cause in ("not support ENPU_ENABLE=true", "not support --enable-prompt-embeds", "d2t is"):
+    for cause in ("not support --kv-cache-dtype fp8", "not support --block-size 64", "d2t is"):
         assert cause in text
 
 
 @pytest.mark.parametrize(
     ("flags", "speculation", "code", "message"),
     [
-        (["--use-fp64-gumbel", *ON], {}, 1, "--use-fp64-gumbel"),
+        (["--kv-cache-dtype", "fp8", *ON], {}, 1, "--kv-cache-dtype fp8"),
         (["-tp", 3, *ON], {}, 1, "vLLM refuses it: Total number of attention heads"),
-        ([], {"method": "ngram", "model": "ngram"}, 1, "found method 'ngram'"),
         (["--additional-config", '{"ascend_spec": {"enabeld": true}}'], {}, 1, "no option"),
         (["--no-such-flag"], {}, 2, "unrecognized arguments: --no-such-flag"),
     ],
@@ -89,7 +89,19 @@ def test_a_refusal_from_each_stage(check, flags, speculation, code, message):
 
 def test_a_pair_with_flags_is_a_launch(tool, pair):
     code, text = tool("check", "--model", pair[0], "--draft", pair[1], "-k", 16, "-tp", 2)
-    assert (code, "the limit is 15" in text, "plugin off" in text) == (1, True, False)
+    assert (code, "more than 15 drafts a step" in text, "plugin off" in text) == (0, True, False)
+
+
+def test_it_says_who_drafts_and_sees_the_lines_variables(tool, pair):
+    speculation = {"method": "eagle3", "model": str(pair[1]), "num_speculative_tokens": 3}
+    line = ["vllm", "serve", pair[0], "--speculative-config", json.dumps(speculation), *ON]
+    assert (
+        "Drafting with ascend-spec, 3 positions. This combination is tested."
+        in tool("check", *line)[1]
+    )
+    code, report = tool("check", "ENPU_ENABLE=true", *line, "--json")
+    found = [report[key] for key in ("drafter", "drafter_limits", "tested")]
+    assert (code, found) == (0, ["host", ["ENPU_ENABLE=true"], False])
 
 
 @pytest.mark.slow

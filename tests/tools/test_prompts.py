@@ -385,11 +385,11 @@ def test_the_built_in_prompts_are_those_of_stored_baselines():
 
 
 @pytest.mark.parametrize("field", ["system", "tools", "chat_template_kwargs"])
-def test_an_old_baseline_says_which_field_now_counts(read, field):
+def test_a_baseline_without_a_field_is_of_other_prompts(read, field):
     path = HERE / "baseline-version-1.json"
     records = [{"prompt": text, field: AGENT[field]} for text in texts(load(None, 32))]
     prompts = read("p.jsonl", as_lines(records))
     work, old = Work.of("target", 3, 16, prompts), read_baseline(path)
-    with pytest.raises(CouldNotRun, match=f"without their {field}, which earlier releases dropped"):
-        old.check_comparable(work, prompts, path)
-    old.model_copy(update={"work": work}).check_comparable(work, prompts, path)
+    with pytest.raises(CouldNotRun, match="prompts"):
+        old.check_comparable(work, path)
+    old.model_copy(update={"work": work}).check_comparable(work, path)

@@ -26,7 +26,7 @@ def restrict(need_the_hardware_path: Sequence[str] = ()) -> None:
     def init(wrapped: Callable, _: object, args: "tuple[VllmConfig]", __: dict) -> object:
         (vllm_config,) = args
         settings = vllm_config.additional_config
-        _switch_off(settings, "enable_cpu_binding")
+        _switch_off(settings, "enable_cpu_binding")  # type: ignore[arg-type]
         compiler = settings.setdefault("ascend_compilation_config", {})
         for name in _NEED_A_CARD[:1] if launcher.has_runner_v2() else _NEED_A_CARD:
             _switch_off(compiler, name)

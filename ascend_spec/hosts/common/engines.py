@@ -1,16 +1,19 @@
 """Starts and watches an engine for the tools, in the ways that all hosts have in common."""
 
+import inspect
 import os
 from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import wait
+from typing import Any, cast
 
 from vllm import EngineArgs, LLMEngine
 from vllm.config import VllmConfig
 from vllm.model_executor.models import registry
 from vllm.model_executor.models.interfaces import supports_eagle3
 from vllm.usage.usage_lib import UsageContext
-from vllm.v1.core.sched.interface import SchedulerInterface
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.engine.core_client import InprocClient
 
 from ascend_spec.hosts.common import adapter, traits
 from ascend_spec.hosts.common.wrapping import around
@@ -28,13 +31,13 @@ def rehearse_launch(
     from ascend_spec.hosts.common import fixing  # it needs a host that we know
 
     def create() -> VllmConfig:
-        stock = EngineArgs.create_engine_config.__wrapped__
+        stock = inspect.unwrap(EngineArgs.create_engine_config)
         config = stock(arguments, UsageContext.OPENAI_API_SERVER, headless)
         note(config)
         return config
 
     # For each new architecture vLLM would start another Python, to keep this one off the card.
-    with temporarily(registry, "_run_in_subprocess", lambda inspect: inspect()):
+    with temporarily(registry, "_run_in_subprocess", lambda look: look()):
         config = install.launch(arguments, create)
     left_out = fixing.check_host(config, install.relied_on(config))
     _check_target_gives_states(config)
@@ -76,7 +79,7 @@ def start_rank(arguments: EngineArgs, rank: int, port: int) -> LLMEngine:
 
 def on_death(engine: LLMEngine, note: Callable[[str, int], None]) -> None:
     """`note(worker, exit code)`. vLLM's next call fails as if this were a "follower node"."""
-    executor = engine.engine_core.engine_core.model_executor
+    executor = engine_core(engine).model_executor
 
     def note_first(shut_down: Callable[[], None]) -> None:
         for worker in executor.workers if executor.is_failed else ():
@@ -90,5 +93,10 @@ def on_death(engine: LLMEngine, note: Callable[[str, int], None]) -> None:
         around(executor, "shutdown", note_first)
 
 
-def scheduler(engine: LLMEngine) -> SchedulerInterface:
-    return engine.engine_core.engine_core.scheduler
+def scheduler(engine: LLMEngine) -> Scheduler:
+    return engine_core(engine).scheduler
+
+
+def engine_core(engine: LLMEngine) -> Any:
+    """The tools run it in this process."""
+    return cast(InprocClient, engine.engine_core).engine_core

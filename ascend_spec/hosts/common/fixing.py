@@ -14,9 +14,10 @@ hosts/common/pins.py), and any of these, which are called in this order:
     apply_to_scheduler(scheduler)
     apply_to_client(engine)         in the front end, to the AsyncLLM or LLMEngine
 
-A fix applies whoever drafts, and with no speculation too. If only some launches need a fix, its `is_needed(config)` says which, and the others neither apply
-nor check it. If a function that it relies on has changed, the launch stops. A fix that guards
-neither the output nor the engine's life sets `WITHOUT_IT` to what users then lose, and is left out.
+A fix applies whoever drafts, and with no speculation too. If only some launches need it, its
+`is_needed(config)` says which, and the others neither apply nor check it. If a function that it
+relies on has changed, the launch stops. A fix that guards neither the output nor the engine's life
+sets `WITHOUT_IT` to what users then lose, and is left out.
 
 Each changes one engine's own objects, so an engine with the plugin off is left as it is. Fixes
 apply in the order of their names, and none may depend on that.

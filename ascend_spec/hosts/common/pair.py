@@ -25,14 +25,14 @@ _PLAIN_FILES = ("auto", "hf", "safetensors", "pt")  # load formats
 def family_of(config: VllmConfig) -> tuple[type[families.Family], DraftConfig]:
     """Of a known pair."""
     stored = _stored_config(config)
-    family = families.find(config.speculative_config.method, stored)
+    family = families.find(_method(config), stored)
     assert family is not None
     return family, stored
 
 
 def unknown_parts(config: VllmConfig) -> list[str]:
     """What no family knows of this pair. The host then loads the draft in its own way."""
-    method = config.speculative_config.method
+    method = _method(config)
     if method not in families.methods():
         return [f"the method {method}"]
     return families.unknown_parts(method, Pair(_target(config), _stored_config(config), {}))
@@ -64,7 +64,7 @@ def stored_model_type(config: VllmConfig) -> str:
 
 def pair_of(config: VllmConfig, with_weights: bool) -> Pair:
     speculative, stored = config.speculative_config, _stored_config(config)
-    family = families.find(speculative.method, stored)
+    family = families.find(_method(config), stored)
     pair = Pair(_target(config), stored, {})
     loading = speculative.draft_load_config or config.load_config
     if not family or loading.load_format not in _PLAIN_FILES:
@@ -94,13 +94,17 @@ def complete_draft_config(config: VllmConfig) -> None:
 
 def _check(config: VllmConfig, with_weights: bool) -> None:
     speculative = config.speculative_config
-    found = families.findings(speculative.method, pair_of(config, with_weights))
+    found = families.findings(_method(config), pair_of(config, with_weights))
     draft = speculative.draft_model_config.model
     for finding in found:
         if finding.level == "warning" and with_weights:  # so that it is said in one place
             logger.warning("The draft %s: %s", draft, finding.message)
     if fatal := [f"  - {finding.message}" for finding in found if finding.level == "fatal"]:
         raise UnsupportedSetup("\n".join([f"The draft {draft} cannot be used:", *fatal]))
+
+
+def _method(config: VllmConfig) -> str:
+    return str(config.speculative_config.method)
 
 
 def _is_local(config: VllmConfig) -> bool:

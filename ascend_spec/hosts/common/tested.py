@@ -1,4 +1,4 @@
-"""Which launches the engine tests cover. `make support-table` writes tested.json from their rows."""
+"""Which launches the engine tests cover. `make support-table` writes tested.json from them."""
 
 import json
 from pathlib import Path

@@ -112,7 +112,8 @@ def valid_counts_cpu(runner: Runner, plan: StepPlan) -> np.ndarray:
 
 
 def decode_shape(target_graph: BatchDescriptor) -> Shape | None:
-    return Shape(target_graph.num_tokens, target_graph.num_reqs) if target_graph.uniform else None
+    reqs = target_graph.num_reqs
+    return Shape(target_graph.num_tokens, reqs) if target_graph.uniform and reqs else None
 
 
 @dataclass(frozen=True)

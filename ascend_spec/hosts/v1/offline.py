@@ -7,7 +7,7 @@ from vllm import EngineArgs, LLMEngine
 from vllm.platforms import current_platform
 from vllm.v1.engine.utils import get_device_indices
 
-from ascend_spec.hosts.common.engines import scheduler
+from ascend_spec.hosts.common.engines import engine_core, scheduler
 from ascend_spec.hosts.common.wrapping import around
 
 SERVE_FLAGS = "vllm.entrypoints.openai.cli_args"
@@ -22,7 +22,7 @@ def on_own_cards(arguments: EngineArgs, rank: int, cards: int) -> EngineArgs:
 
 def run_idle_steps(engine: LLMEngine) -> None:
     """A data-parallel rank with no work runs a dummy batch: other ranks need its experts."""
-    core = engine.engine_core.engine_core
+    core = engine_core(engine)
 
     def step_along(stock: Callable[[], tuple[object, bool]]) -> tuple[object, bool]:
         outputs, ran_the_model = stock()

@@ -105,7 +105,7 @@ class AscendSpecProposer(AscendEagleProposer):
         return {
             "inputs": batch.target_buffers(self.runner, self.kv_cache_gid),
             "weights": dict([*self.model.named_parameters(), *self.model.named_buffers()]),
-            "kv_cache": [layer.kv_cache for layer in self._layers.by_name.values()],
+            "kv_cache": [layer.kv_cache for layer in self._layers.by_name.values()],  # type: ignore[attr-defined]
         }
 
     @torch.inference_mode()

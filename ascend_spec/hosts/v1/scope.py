@@ -56,7 +56,7 @@ class StepScope:
             ),
         ):
             context = get_forward_context()
-            context.capturing = mode == CUDAGraphMode.FULL
+            context.capturing = mode == CUDAGraphMode.FULL  # type: ignore[attr-defined]
             yield context
 
     def _padding(
@@ -81,8 +81,8 @@ class StepScope:
     def arrange(self, position: Position, *inputs: Tensor) -> Sequence[Tensor]:
         context = get_forward_context()
         if self._piecewise and context.cudagraph_runtime_mode == CUDAGraphMode.PIECEWISE:
-            return self._piecewise.stage(context.num_tokens, *inputs)
-        return padded(context.num_tokens, *inputs)
+            return self._piecewise.stage(context.num_tokens, *inputs)  # type: ignore[attr-defined]
+        return padded(context.num_tokens, *inputs)  # type: ignore[attr-defined]
 
     def locate(
         self, position: Position, rows: Tensor, sources: Tensor

@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+from torch import nn
 from vllm.forward_context import BatchDescriptor
 
 from ascend_spec.core.stats import DraftStats
@@ -29,7 +31,7 @@ def surround(runner: Runner) -> DraftStats:
     return stats
 
 
-def _load(runner: Runner, stock: Callable[[object], None], target: object) -> None:
+def _load(runner: Runner, stock: Callable[[nn.Module], Any], target: nn.Module) -> None:
     load_watched(runner.vllm_config, lambda: stock(target) or runner.drafter.model, target)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 import wrapt
@@ -66,7 +67,7 @@ def drafting(worker: Worker, wrapper: DraftWrapper) -> Iterator[None]:
     runner = worker.model_runner
     propose = runner.propose_draft_token_ids
 
-    def wrapped(*args: Tensor) -> Tensor:
+    def wrapped(*args: Any) -> Tensor:
         target_graph: BatchDescriptor = args[-1]
         model = getattr(runner.drafter, "model", None)
         return wrapper(partial(propose, *args), model, [target_graph.num_tokens])

@@ -12,8 +12,10 @@ def unshare(draft: nn.Module, targets_group: GroupCoordinator) -> None:
     """
     for name, table in list(draft.named_modules(remove_duplicate=False)):
         if isinstance(table, VocabParallelEmbedding) and table.tp_size > 1:
-            vocab, shard = table.org_vocab_size, table.weight.data
+            vocab, shard = table.org_vocab_size, table.get_parameter("weight").data
             with shard.device:
                 whole = type(table)(vocab, table.embedding_dim, params_dtype=shard.dtype)
-            whole.weight.data.zero_()[:vocab].copy_(targets_group.all_gather(shard, dim=0)[:vocab])
+            whole.get_parameter("weight").data.zero_()[:vocab].copy_(
+                targets_group.all_gather(shard, dim=0)[:vocab]
+            )
             draft.set_submodule(name, whole)

@@ -39,7 +39,7 @@ class SlotLookup(Lookup):
     def add_request(self, stock: Callable[..., None], slot: int, request: NewRequestData) -> None:
         """It has arrived, or has come back from a preemption."""
         stock(slot, request)
-        self.start(slot, request.prefill_token_ids)
+        self.start(slot, request.prefill_token_ids or ())
         self._fresh.add(slot)
 
     def note_step(self, plan: StepPlan) -> None:

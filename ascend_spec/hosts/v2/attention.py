@@ -3,16 +3,20 @@
 from collections.abc import Callable
 from copy import copy
 from itertools import pairwise
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
-from vllm.v1.attention.backend import AttentionImpl
 from vllm_ascend.attention.attention_mask import AttentionMaskBuilder
-from vllm_ascend.attention.attention_v1 import AscendAttentionState, AscendMetadata
+from vllm_ascend.attention.attention_v1 import (
+    AscendAttentionBackendImpl,
+    AscendAttentionState,
+    AscendMetadata,
+)
 from vllm_ascend.attention.mla_v1 import (
     AscendMLADecodeMetadata,
+    AscendMLAImpl,
     AscendMLAMetadata,
     DecodeMLAPreprocessResult,
 )
@@ -23,7 +27,7 @@ from ascend_spec.hosts.common.queries import attend_within_bounds, repeat_rows
 from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.common.wrapping import around
 
-Metadata = AscendMetadata | AscendMLAMetadata
+Metadata: TypeAlias = AscendMetadata | AscendMLAMetadata
 
 
 class AttentionKind(Protocol):
@@ -66,7 +70,7 @@ def _in_window(
 class GroupedQuery:
     """Every position reads its keys from the paged cache, a first prompt chunk too."""
 
-    def __init__(self, backends: list[AttentionImpl], device: torch.device) -> None:
+    def __init__(self, backends: list[AscendAttentionBackendImpl], device: torch.device) -> None:
         self._causal_mask = AttentionMaskBuilder(device).get_splitfuse_attn_mask()
         for backend in backends:
             around(backend, "forward_impl", attend_within_bounds)
@@ -102,7 +106,7 @@ class GroupedQuery:
 class Latent:
     """The backend has two ways. Decode rows attend to the cache, and a prompt to expanded keys."""
 
-    def __init__(self, backends: list[AttentionImpl], most_rows: int) -> None:
+    def __init__(self, backends: list[AscendMLAImpl], most_rows: int) -> None:
         table = backends[0].rotary_emb.cos_sin_cache  # the host's own is the target's
         self._angles = Angles(table, most_rows)
         self._causal_mask = AttentionMaskBuilder(table.device).get_splitfuse_attn_mask()

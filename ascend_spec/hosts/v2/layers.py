@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -54,7 +55,7 @@ class DraftLayers:
     ) -> None:
         self.runner, self.by_name = runner, by_name
         self.groups = list(zip(cache.groups, [drafter.buffers, *drafter.other_groups], strict=True))
-        backends = [layer.impl for layer in by_name.values()]
+        backends: list[Any] = [layer.impl for layer in by_name.values()]
         self.is_latent = isinstance(next(iter(by_name.values())), MLAAttention)
         self.kind: AttentionKind = (
             Latent(backends, len(drafter.buffers.input_ids))
@@ -74,7 +75,7 @@ class StepAttention:
             self.layers.kind.prepare(self.scope.own_rows(position, position.views.positions))
 
     def metadata(self, position: Position) -> dict[str, Metadata]:
-        by_layer = {}
+        by_layer: dict[str, Metadata] = {}
         for group, buffers in self.layers.groups:
             own = position._replace(views=buffers.views(position.number, position.lengths.shape))
             names = group.layer_names

@@ -179,7 +179,8 @@ class Speculator(AscendTargetDependentARSpeculator):
         scope = StepScope(self._around, agreed, is_real=not dummy_run)
         if dummy_run:
             skips = dp_sync_state is not None and dp_sync_state.skip_drafts
-            return self._dummy_run(input_batch, len(last_hidden_states), agreed, scope, skips)
+            self._dummy_run(input_batch, len(last_hidden_states), agreed, scope, skips)
+            return None
         core = self.core
         plan = batch.step_plan(input_batch).within_window(core.sizes)
         core.buffers.upload(plan)

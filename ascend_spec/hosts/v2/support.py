@@ -92,8 +92,8 @@ def _draft_backend(config: VllmConfig) -> str:
     draft = config.speculative_config.draft_model_config
     layer = AttentionSelectorConfig(
         head_size=draft.get_head_size(),
-        dtype=config.model_config.dtype,
-        kv_cache_dtype=config.cache_config.cache_dtype,
+        dtype=config.model_config.dtype,  # type: ignore[arg-type]
+        kv_cache_dtype=config.cache_config.cache_dtype,  # type: ignore[arg-type]
         block_size=config.cache_config.block_size,
         use_mla=draft.use_mla,
         use_pcp=traits.splits_prompts(config),

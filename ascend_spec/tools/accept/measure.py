@@ -38,7 +38,7 @@ def on_own_engine(args: Namespace, prompts: list[Prompt]) -> Measured:
         completions = engines.generate(engine, prepared.prompts, args.max_tokens, args.temperature)
         replays = engines.graph_replays(engine)
     made_with = provenance.without_secrets(args.flags), provenance.installed_versions()
-    return Measured(_grouped(completions, args.k), replays, prepared.wants_graphs, *made_with)
+    return Measured(_grouped(completions, args.k), replays, prepared.must_replay, *made_with)
 
 
 def on_server(args: Namespace, prompts: list[Prompt], server: Server) -> Measured:

@@ -2,8 +2,9 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, replace
-from unittest.mock import patch
 
 from ascend_spec import families
 from ascend_spec.checkpoint.files import UnreadableCheckpoint, read_config
@@ -24,7 +25,10 @@ _POSITIONS = 3
 def _judge_pair(args: Namespace) -> Verdict:
     """By the rules on the two models, which need no vLLM."""
     if (method := options.method(args)) not in families.methods():
-        raise CouldNotRun(f"--method is {method!r}, but must be one of {families.methods()}.")
+        raise CouldNotRun(
+            f"--method is {method!r}, and only a pair for {families.methods()} can be checked "
+            "alone. Give the whole `vllm serve` line."
+        )
     draft = args.draft or args.model
     try:
         target = Target.read(locate(args.model, weights=False), args.max_model_len)
@@ -54,10 +58,21 @@ def _as_line(args: Namespace) -> Line:
     return Line({}, words + [f"{flag}={value}" for flag, value in own.items() if value])
 
 
+@contextmanager
+def _environment_with(variables: Mapping[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
 def _judge_launch(line: Line) -> Verdict:
     from ascend_spec.tools import engines
 
-    with patch.dict(os.environ, line.environment):  # vLLM reads some of them as it is imported
+    with _environment_with(line.environment):  # vLLM reads some of them as it is imported
         return engines.call_once("judge_launch", line.words, line.environment)
 
 
@@ -78,12 +93,19 @@ def run(args: Namespace) -> Outcome:
     holds = all(finding.level != "fatal" for finding in found)
     if is_launch:
         last = f"ascend-spec {'serves' if holds else 'cannot serve'} this launch."
+    elif any(finding.rule == "support" for finding in found):
+        last = "ascend-spec has no rules for this pair. Give the whole `vllm serve` line."
     else:
         fits = "fits" if holds else "cannot be used with"
         last = f"This {verdict.draft_format} draft {fits} {args.model}."
+    decision = verdict.decision
     data = {
         "checked": "launch" if is_launch else "pair",
         "draft_format": verdict.draft_format,
         "findings": [asdict(each) for each in found],
+        "drafter": decision and decision.drafter,
+        "drafter_limits": decision and decision.limits,
+        "tested": decision and decision.is_tested,
     }
-    return Outcome(holds, "\n".join([*(f"{f.level}: {f.message}" for f in found), last]), data)
+    lines = [*(f"{f.level}: {f.message}" for f in found), *[str(decision)] * bool(decision), last]
+    return Outcome(holds, "\n".join(lines), data)

@@ -45,15 +45,30 @@ def _run_side(
         return side, engines.graph_replays(engine) if launch.drafter == "ours" else 0
 
 
+def _against(args: Namespace, prepared: Prepared) -> str:
+    """The host's loop is not meant to equal the reference, but its output is plain decoding's."""
+    return "plain" if prepared.limits and args.against == "reference" else args.against
+
+
+def _left_out(args: Namespace, prepared: Prepared) -> list[str]:
+    if not prepared.limits:
+        return []
+    also = ", the dense reference" * (_against(args, prepared) != args.against)
+    return [
+        f"Left out: the draft's logits and metadata{also}, and whether a draft graph replayed. The "
+        f"host's own loop drafts, as ascend-spec's does not take {'; '.join(prepared.limits)}."
+    ]
+
+
 def _run_both(args: Namespace, launch: Launch, prepared: Prepared) -> tuple[Side, Side, int]:
     if args.against == "eager" and not prepared.wants_graphs:
         raise CouldNotRun(
             "These flags rule out a draft graph. Drop them, or use another --against."
         )
     work = (prepared.prompts, args.max_tokens)
-    if args.against != "reference":
+    if (other := _against(args, prepared)) != "reference":
         ours, replays = _run_side("ascend-spec", launch, *work)
-        theirs, _ = _run_side(args.against, replace(launch, **_OTHERS[args.against]), *work)
+        theirs, _ = _run_side(other, replace(launch, **_OTHERS[other]), *work)
         return ours, theirs, replays
     if prepared.draft_window:
         raise CouldNotRun("--against reference does not take a draft_window.")
@@ -108,10 +123,11 @@ def run(args: Namespace) -> Outcome:
 
     tolerance = Tolerance(prepared.dtype, prepared.target_layers + args.k, prepared.quantised)
     found = Comparison(prepared.prompts, ours, theirs, tolerance).agreement()
-    never_replayed = prepared.wants_graphs and not replays
-    findings = _findings(found, theirs.name, len(prompts), never_replayed)
+    never_replayed = prepared.must_replay and not replays
+    left_out = _left_out(args, prepared)
+    findings = [*left_out, *_findings(found, theirs.name, len(prompts), never_replayed)]
     acceptance = {s.name: each for s in (ours, theirs) if (each := _acceptance(s, args.k))}
-    title = f"ascend-spec against {args.against}, {prepared.dtype}, {replays} draft graph replays"
+    title = f"ascend-spec against {theirs.name}, {prepared.dtype}, {replays} draft graph replays"
     if args.report:
         facts = {"Device": args.device, "Model": args.model, "Draft": args.draft or "its own"}
         page = render_report(title, facts, findings, prompts, [ours, theirs], args.k)
@@ -126,7 +142,8 @@ def run(args: Namespace) -> Outcome:
     data = {
         "flags": provenance.without_secrets(args.flags),
         "versions": provenance.installed_versions(),
-        "against": args.against,
+        "against": theirs.name,
+        "left_out": left_out,
         "dtype": prepared.dtype,
         "prompts": len(prompts),
         "graph_replays": replays,

@@ -6,7 +6,7 @@ from tests.contract.rows.dense import BASICS, DEFAULT_MODE, EAGER, EVERYTHING, M
 from tests.contract.rows.experts import DEEPSEEK, DP, GLM, MINIMAX, QWEN
 from tests.contract.rows.latent import GQA_DRAFT, MLA_DRAFT
 from tests.contract.rows.lookup import WithLookup
-from tests.contract.rows.sliding import GPT_OSS, Sliding
+from tests.contract.rows.sliding import GPT_OSS, SEVERAL_LAYERS, Sliding
 from tests.harness.engine import Setup
 from tests.harness.images import WithImages
 
@@ -22,19 +22,7 @@ class LargeBlocks(Setup):
         return super().arguments(target, draft) | {"block_size": self.block_size}
 
 
-@dataclass(frozen=True)
-class ByBatchSize(WithLookup):
-    """One request gets three drafts, two get one, and more get none."""
-
-    table: bool = True
-
-    def _speculation(self, draft):
-        table = [(1, 1, 3), (2, 2, 1), (3, 6, 0)]
-        return super()._speculation(draft) | {"num_speculative_tokens_per_batch_size": table}
-
-
 MROPE_DRAFT, MROPE_SPLIT = WithImages(variant="mrope"), WithImages(variant="mrope", pcp=2)
-SEVERAL_GROUPS = Sliding(variant="middle", method="eagle")
 
 ROWS = {
     WithLookup(): EVERYTHING,
@@ -47,7 +35,7 @@ ROWS = {
     Setup(**DEEPSEEK, pcp=2): BASICS,
     Setup(**DEEPSEEK, **DP): "steady idle",
     MROPE_DRAFT: "steady costs",
-    SEVERAL_GROUPS: "steady",
+    SEVERAL_LAYERS: "steady",
     Sliding(): "steady",
     GPT_OSS: "steady",
     Setup(**MTP): "steady",

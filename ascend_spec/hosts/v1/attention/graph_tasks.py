@@ -42,7 +42,7 @@ class GraphTasks:
     def recording(self) -> Iterator[None]:
         with self._own_registry():
             yield
-        self._context.capturing = False
+        self._context.capturing = False  # type: ignore[attr-defined]
         acl_graph.weak_ref_workspaces(self._registry)
 
     def update(self, positions: Sequence[Position], stream: torch.Stream) -> None:

@@ -63,7 +63,7 @@ def _kind(
         if masks:
             return ShardedAttention(runner, builder, masks)
         return PagedAttention(proposer.attn_mask_builder, backends)
-    angles = Angles(backends[0].rotary_emb.cos_sin_cache, len(drafter.buffers.input_ids))
+    angles = Angles(backends[0].rotary_emb.cos_sin_cache, len(drafter.buffers.input_ids))  # type: ignore[attr-defined]
     if masks:
         return ShardedLatentAttention(runner, builder, angles, masks, drafter.buffers)
     return LatentAttention(builder, angles, backends)

@@ -82,7 +82,7 @@ class SparseAttention:
 
     def _batch(self, rows: SparseRows) -> AscendCommonAttentionMetadata:
         """The backend runs all of the model's rows. Padding is a last request, with no key."""
-        views, starts, total = rows.views, rows.starts, get_forward_context().num_tokens
+        views, starts, total = rows.views, rows.starts, get_forward_context().num_tokens  # type: ignore[attr-defined]
         positions, table = views.positions, views.block_table
         slots = views.slots[:: self._runner.pcp_size].contiguous()  # those of decodes
         on_device, keys = _starts_and_keys(rows)

@@ -47,7 +47,7 @@ def once_compiled(request: Request, replace: Callable[[Future], object]) -> None
     own, replaced = request.structured_output_request, Future[object]()
     if not isinstance(compiling := own._grammar, Future):  # it was compiled on this thread
         compiling = Future()
-        compiling.set_result(own._grammar)
+        compiling.set_result(own._grammar)  # type: ignore[arg-type]
 
     def settle(done: Future) -> None:
         try:

@@ -59,6 +59,6 @@ def warn_in_worker(config: VllmConfig) -> None:
     tensors = pair.pair_of(config, with_weights=True).tensors if _rotation(config) else {}
     if tensors and "lm_head.weight" not in tensors:
         logger.warning(
-            "The draft has no head of its own, and a QuaRot target's head is rotated, so few drafts "
-            "will be accepted. Copy lm_head.weight into the draft from the unquantised target."
+            "The draft has no head of its own, and a QuaRot target's head is rotated, so few "
+            "drafts will be accepted. Copy lm_head.weight into the draft from the unquantised target."
         )

@@ -52,7 +52,7 @@ class Logprobs:
             places[self._asking] = np.arange(len(scores)).reshape(-1, width)
             cells = upload(places.ravel(), tokens.device)
             entries = [entry.index_select(0, cells) for entry in entries]
-        return LogprobsTensors(*entries)
+        return LogprobsTensors(*entries)  # type: ignore[arg-type]
 
     def _alternatives(self) -> Tensor:
         """The tokens that a request names, or else its likeliest. It reads only its own count."""
@@ -74,7 +74,7 @@ class Logprobs:
 def _top_count(params: SamplingParams, vocab: int) -> int:
     if params.logprob_token_ids:
         return 0
-    return vocab if params.logprobs == -1 else min(params.logprobs, vocab)
+    return vocab if params.logprobs == -1 else min(params.logprobs, vocab)  # type: ignore[return-value, type-var]
 
 
 def joined(parts: Sequence[tuple[Tensor, LogprobsTensors | None]]) -> LogprobsTensors | None:
@@ -86,6 +86,6 @@ def joined(parts: Sequence[tuple[Tensor, LogprobsTensors | None]]) -> LogprobsTe
     def column(index: int, tokens: Tensor, entries: LogprobsTensors | None) -> Tensor:
         like = scored[0][index]
         own = entries[index] if entries else like.new_zeros(tokens.numel(), *like.shape[1:])
-        return torch.nn.functional.pad(own, (0, most - own.shape[1])) if own.ndim > 1 else own
+        return torch.nn.functional.pad(own, (0, most - own.shape[1])) if own.ndim > 1 else own  # type: ignore[arg-type, return-value]
 
-    return LogprobsTensors(*(torch.cat([column(i, *part) for part in parts]) for i in range(3)))
+    return LogprobsTensors(*(torch.cat([column(i, *part) for part in parts]) for i in range(3)))  # type: ignore[arg-type]

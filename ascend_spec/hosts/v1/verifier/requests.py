@@ -89,7 +89,7 @@ class Tracker:
     def _follow(self, request: CachedRequestState, generated: int) -> Tracked:
         tracked = self._by_name.get(request.req_id)
         if tracked is None or not tracked.describes(request) or len(tracked.output) > generated:
-            tracked = Tracked(request.sampling_params, request.prompt_token_ids, *self._sizes)
+            tracked = Tracked(request.sampling_params, request.prompt_token_ids, *self._sizes)  # type: ignore[arg-type]
         if tracked.reads_output:  # a request that joins has all its tokens, even under async
             unseen = request.output_token_ids[len(tracked.output) : generated]
             tracked.output += [max(token, 0) for token in unseen]

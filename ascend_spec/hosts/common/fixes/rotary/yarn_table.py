@@ -48,7 +48,7 @@ def _with_yarn(model: ModelConfig) -> Iterator[dict[str, Any]]:
 def _load(stock: Callable[..., None], *args: object, **kwargs: object) -> None:
     build = MRotaryEmbedding.__init__
 
-    def with_original_turns(table: MRotaryEmbedding, *sizes: object, **named: Any) -> None:
+    def with_original_turns(table: MRotaryEmbedding, *sizes: Any, **named: Any) -> None:
         if named.get("scaling_factor"):
             named |= yarn_turns(named, named.get("positions_factor", _ROOM_FOR_VIDEOS))
         build(table, *sizes, **named)

@@ -15,7 +15,7 @@ def end_tokens(request: Request) -> Collection[int]:
         return list(grammar.matcher.stop_token_ids)
     if hasattr(grammar, "ll_tokenizer"):  # guidance
         return [grammar.ll_tokenizer.eos_token]
-    return [getattr(grammar, "eos_token_id", request.sampling_params.eos_token_id)]  # outlines
+    return [getattr(grammar, "eos_token_id", request.sampling_params.eos_token_id)]  # type: ignore[list-item]  # outlines
 
 
 def stop_with_grammars(

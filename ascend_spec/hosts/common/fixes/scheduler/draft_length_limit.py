@@ -22,7 +22,7 @@ def apply_to_scheduler(scheduler: Scheduler) -> None:
 
     def within_the_limit(stock: Callable[..., object], *args: object, **kwargs: object) -> object:
         for request in scheduler.running:
-            if request.num_tokens_with_spec + request.num_output_placeholders > limit:
+            if request.num_tokens_with_spec + request.num_output_placeholders > limit:  # type: ignore[operator]
                 request.spec_token_ids = []
         return stock(*args, **kwargs)
 

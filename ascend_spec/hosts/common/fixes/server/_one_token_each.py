@@ -66,7 +66,7 @@ def _piece(output: EngineCoreOutput, index: int) -> EngineCoreOutput:
         end = len(experts) - len(tokens) + index + 1
         piece.routed_experts = experts[end - 1 if index else 0 : end]
     if (masks := getattr(output, "new_sampling_mask", None)) is not None:
-        piece.new_sampling_mask = masks.slice_request(index, 1)
+        piece.new_sampling_mask = masks.slice_request(index, 1)  # type: ignore[attr-defined]
     if index > 0:
         piece = replace(piece, **_OF_THE_PROMPT)
     return piece if index == len(tokens) - 1 else replace(piece, **_OF_THE_END)

@@ -41,8 +41,8 @@ def apply_to_client(engine: EngineClient) -> None:
             _keep_apart(queue)
         stock(request, prompt, parent_req, request_index, queue)
 
-    around(engine.output_processor, "add_request", add_request)
-    split_steps(engine.output_processor, _is_streamed)
+    around(engine.output_processor, "add_request", add_request)  # type: ignore[attr-defined]
+    split_steps(engine.output_processor, _is_streamed)  # type: ignore[attr-defined]
 
 
 def _is_streamed(state: RequestState) -> bool:

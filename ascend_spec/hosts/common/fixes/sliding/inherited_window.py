@@ -24,4 +24,4 @@ def is_needed(config: VllmConfig) -> bool:
 def apply_to_models(runner: Any) -> None:
     for layer in draft_modules(runner):
         if isinstance(layer, Attention):
-            layer.sliding_window = layer.impl.sliding_window = None
+            layer.sliding_window = layer.impl.sliding_window = None  # type: ignore[attr-defined]

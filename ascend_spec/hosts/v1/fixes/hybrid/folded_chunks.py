@@ -17,7 +17,7 @@ is_needed = traits.rolls_states_back
 
 def apply_to_runner(runner: Runner) -> None:
     for builder in builders(runner):
-        builder._fold_spec_sized_prefill_chunks_into_spec = _as_they_are
+        builder._fold_spec_sized_prefill_chunks_into_spec = _as_they_are  # type: ignore[attr-defined]
 
 
 def _as_they_are(batch: object, verifies: object, accepted: object) -> tuple[object, object]:

@@ -22,7 +22,7 @@ is_needed = traits.has_delta_states
 def apply_to_runner(runner: Runner) -> None:
     def run_on_no_request(stock: Callable[..., object], *args: object, **kwargs: object) -> object:
         for builder in builders(runner):  # a capture fills the inputs again
-            builder._reset_spec_decode_graph_inputs(runner.max_num_reqs)
+            builder._reset_spec_decode_graph_inputs(runner.max_num_reqs)  # type: ignore[attr-defined]
         return stock(*args, **kwargs)
 
     around(runner, "_dummy_run", run_on_no_request)

@@ -58,7 +58,7 @@ def apply_to_runner(runner: Runner) -> None:
     for builder in builders(runner):
         around(builder, "build", partial(_build, runner))
     for layer in get_layers_from_vllm_config(runner.vllm_config, MambaBase).values():
-        around(layer, "_forward_core", partial(_recur, layer))
+        around(layer, "_forward_core", partial(_recur, layer))  # type: ignore[arg-type]
 
 
 def _as_the_only_rank() -> AbstractContextManager[object]:
@@ -79,7 +79,7 @@ def _build(
         batch, rows = _unsplit(batch, plan), _rows(runner, plan)
     with _as_the_only_rank():
         metadata = stock(common_prefix_len, batch, *drafts, **named_drafts)
-    metadata.split_rows = rows
+    metadata.split_rows = rows  # type: ignore[attr-defined]
     return metadata
 
 
@@ -118,7 +118,7 @@ def _recur(
     core_attn_out: Tensor,
 ) -> None:
     by_layer = get_forward_context().attn_metadata
-    if not (rows := by_layer and by_layer[layer.prefix].split_rows):
+    if not (rows := by_layer and by_layer[layer.prefix].split_rows):  # type: ignore[index]
         with _as_the_only_rank():
             return stock(mixed_qkv, b, a, core_attn_out)
     inputs, count = (mixed_qkv, b, a), len(rows.own_tokens)

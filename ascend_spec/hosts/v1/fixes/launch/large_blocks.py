@@ -23,6 +23,6 @@ def is_needed(config: VllmConfig) -> bool:
 
 def apply_to_runner(runner: Runner) -> None:
     for layer in get_layers_from_vllm_config(runner.vllm_config, Attention).values():
-        layer.kv_cache = tuple(  # keys and values, each [blocks, tokens, heads, head size]
+        layer.kv_cache = tuple(  # type: ignore[assignment]  # keys and values, each [blocks, tokens, heads, head size]
             cache.view(-1, BACKEND_BLOCK, *cache.shape[2:]) for cache in layer.kv_cache
         )

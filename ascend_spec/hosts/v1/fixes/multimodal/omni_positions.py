@@ -39,7 +39,7 @@ def prompt_positions(
 ) -> tuple[Tensor, int]:
     """[3, tokens], and what to add to the index of a later token."""
     positions = torch.arange(len(input_tokens)).repeat(3, 1)
-    for first, modality, sizes in model.iter_mm_features(mm_features):
+    for first, modality, sizes in model.iter_mm_features(mm_features):  # type: ignore[arg-type]
         if modality == "audio":  # it counts on as text does
             continue
         own = _of_patches(sizes)

@@ -30,7 +30,7 @@ def apply_to_worker(worker: Worker) -> None:
     from vllm.model_executor.models import qwen3_vl_moe
     from vllm.model_executor.models.interfaces import SupportsEagle3
 
-    omni.Qwen3MoeLLMModel.forward = qwen3_vl_moe.Qwen3MoeLLMModel.forward
+    omni.Qwen3MoeLLMModel.forward = qwen3_vl_moe.Qwen3MoeLLMModel.forward  # type: ignore[assignment, method-assign]
     for name in _EAGLE3_INTERFACE:
         setattr(
             omni.Qwen3OmniMoeThinkerForConditionalGeneration, name, getattr(SupportsEagle3, name)

@@ -6,6 +6,7 @@ verifies the costliest batch first. What lasts from step to step is kept while t
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,9 +51,17 @@ def _with_the_costliest_batch(runner: Runner, stock: Callable[[], None]) -> None
 
 def _costliest_request(runner: Runner, name: str) -> CachedRequestState:
     params = SamplingParams(
-        **{"temperature": 0.5, "top_k": 2, "top_p": 0.5, "min_p": 0.1, "logit_bias": {0: 1}},
-        **{"repetition_penalty": 2, "frequency_penalty": 1, "presence_penalty": 1},
+        temperature=0.5,
+        top_k=2,
+        top_p=0.5,
+        min_p=0.1,
+        logit_bias={0: 1},
+        repetition_penalty=2,
+        frequency_penalty=1,
+        presence_penalty=1,
         logprobs=runner.model_config.max_logprobs,
     )
-    unused = {"mm_features": (), "generator": None, "block_ids": (), "num_computed_tokens": 0}
-    return CachedRequestState(name, [0], sampling_params=params, output_token_ids=[], **unused)
+    unused: dict[str, Any] = {"mm_features": (), "generator": None, "block_ids": ()}
+    return CachedRequestState(
+        name, [0], sampling_params=params, num_computed_tokens=0, output_token_ids=[], **unused
+    )

@@ -28,7 +28,7 @@ def apply_to_client(engine: EngineClient) -> None:
     inputs = engine.input_processor
 
     def as_if_first(stock: Callable[..., None], params: object, tasks: object) -> None:
-        inputs.structured_outputs_config._vllm_ascend_structured_output_backend = None
+        inputs.structured_outputs_config._vllm_ascend_structured_output_backend = None  # type: ignore[attr-defined]
         stock(params, tasks)
 
     around(inputs, "_validate_params", as_if_first)
@@ -42,10 +42,10 @@ def apply_to_scheduler(scheduler: Scheduler) -> None:
     def with_own_backend(stock: Callable[[Request], None], request: Request) -> None:
         name = request.sampling_params.structured_outputs._backend
         if name not in compilers:
-            compilers[name] = copy.copy(unused) if compilers else manager
-        if compilers[name] is manager:
+            compilers[name] = copy.copy(unused) if compilers else manager  # type: ignore[index]
+        if compilers[name] is manager:  # type: ignore[index]
             stock(request)
         else:
-            compilers[name].grammar_init(request)
+            compilers[name].grammar_init(request)  # type: ignore[index]
 
     around(manager, "grammar_init", with_own_backend)

@@ -29,7 +29,7 @@ def apply_to_scheduler(scheduler: Scheduler) -> None:
         finished_prompts = results.prompt_logprobs_dict
         for name in list(finished_prompts):
             if (request := scheduler.requests.get(name)) is not None:
-                held[request] = finished_prompts.pop(name)
+                held[request] = finished_prompts.pop(name)  # type: ignore[assignment]
         for request in list(held):
             if request.request_id in step.num_scheduled_tokens and _gains(request, results):
                 finished_prompts[request.request_id] = held.pop(request)

@@ -17,7 +17,7 @@ RELIES_ON = (
 
 
 def apply_to_client(engine: EngineClient) -> None:
-    split_steps(engine.output_processor, _has_stop_strings)
+    split_steps(engine.output_processor, _has_stop_strings)  # type: ignore[attr-defined]
 
 
 def _has_stop_strings(state: RequestState) -> bool:

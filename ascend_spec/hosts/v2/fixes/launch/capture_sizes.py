@@ -28,7 +28,7 @@ def choose_defaults(config: VllmConfig, given: CompilationConfig) -> None:
         return
     if not compilation.cudagraph_capture_sizes or config.speculative_config is None:
         return
-    chosen = set(compilation.decode_cudagraph_capture_request_sizes)
+    chosen = set(compilation.decode_cudagraph_capture_request_sizes)  # type: ignore[arg-type]
     if (further := further_batch_sizes(config)) <= chosen:
         return
     for name in _DECODE_SETTINGS:  # vLLM derives the others again

@@ -29,7 +29,7 @@ def apply_to_runner(runner: Runner) -> None:
             # The first token has no logprob.
             rows = int(requests.prompt_len.np[slot] - 1 - worker.prompt_logprob_start[slot])
             if rows > 0:
-                trimmed[name] = LogprobsTensors(*(column[:rows] for column in found[:3]))
+                trimmed[name] = LogprobsTensors(*(column[:rows] for column in found[:3]))  # type: ignore[arg-type]
         return trimmed
 
     around(worker, "compute_prompt_logprobs", of_prompts_alone)

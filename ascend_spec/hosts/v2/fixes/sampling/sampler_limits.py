@@ -33,7 +33,7 @@ def _causes(params: SamplingParams, inputs: InputProcessor) -> Iterator[Cause]:
         ("logit_bias", params.logit_bias, tables.MAX_NUM_LOGIT_BIAS_TOKENS),
     ):
         if len(tokens or ()) > limit:
-            yield name, f"may hold {limit} tokens at most, got {len(tokens)}"
+            yield name, f"may hold {limit} tokens at most, got {len(tokens)}"  # type: ignore[arg-type]
     if params.min_tokens and _stop_count(params, inputs) > (limit := tables.MAX_NUM_STOP_TOKEN_IDS):
         yield "stop_token_ids", f"and the model's end tokens may be {limit} at most with min_tokens"
     last_seed = _SEEDS.max - (params.n - 1)  # each further choice takes the next one
