@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from ascend_spec.checkpoint.names import stored_names
 from ascend_spec.hosts.common import adapter
 from tests.contract import support_table
 from tests.contract.support_table import COLUMNS, FEATURES, MODELS, TESTED
@@ -64,7 +65,8 @@ def launch(setup, feature, tiny_pair, folder):
     config = target / "config.json"
     config.write_text(json.dumps(with_four_heads(json.loads(config.read_text()))))
     if feature == "Quantised":  # this file alone switches the host's format on
-        (target / "quant_model_description.json").write_text('{"lm_head.weight": "FLOAT"}')
+        kinds = dict.fromkeys(stored_names(pair[0]), "FLOAT")
+        (target / "quant_model_description.json").write_text(json.dumps(kinds))
     draft = target if pair[0] == pair[1] else pair[1]
     return replace(setup, **changes).arguments(target, draft) | {"max_model_len": setup.max_len}
 

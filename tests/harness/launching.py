@@ -13,12 +13,12 @@ def create_config(arguments):
 
 
 def _decide(arguments, environment, packages):
+    os.environ.update(environment)
+    sys.path += packages
     from vllm import EngineArgs
 
     from ascend_spec.hosts.common import who_drafts
 
-    os.environ.update(environment)
-    sys.path += packages
     return who_drafts.decide(EngineArgs(**arguments).create_engine_config())
 
 
@@ -28,7 +28,7 @@ def decide(arguments, environment=(), packages=()):
 
 def assert_left_to_the_host(arguments, *causes, **surroundings):
     decision = decide(arguments, **surroundings)
-    assert (decision.drafter, decision.is_tested) == ("host", False)
+    assert (decision.drafter, decision.is_tested) == ("host", False), decision
     assert [cause for cause in causes if cause not in str(decision)] == [], decision
 
 

@@ -13,6 +13,7 @@ from demo.server import serve
 from tests.harness import hand_over, lossless, workloads
 from tests.harness.compare import assert_output_is_the_targets
 from tests.harness.engine import Setup
+from tests.published.test_who_drafts import WithPromptEmbeddings, two_prompts
 
 pytestmark = pytest.mark.emulated  # on an NPU, a bad index can take the card down
 
@@ -63,6 +64,13 @@ FAULTS = {
     "grammar_switch": (EAGER, lossless.reasoning, NOT_PLAIN),
     "grammar_end": (EAGER, lossless.ignored_end, NOT_PLAIN),
     "unmasked_drafts": (EAGER, lossless.reasoning, NOT_PLAIN),
+    "unembedded_rows": (
+        WithPromptEmbeddings(mode="NONE"),
+        lambda bench, plain: assert_output_is_the_targets(
+            bench.generate(two_prompts()), bench.reference
+        ),
+        WRONG_TEXT,
+    ),
     "own_verifier": (EAGER, lossless.minimum_length, NOT_PLAIN),
 }
 

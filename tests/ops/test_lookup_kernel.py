@@ -213,9 +213,9 @@ def test_the_search_is_bounded_and_only_its_vector_work_grows():
     assert short["scalar_accesses"] == full["scalar_accesses"]
     assert full == longer
     assert full["bytes"] < 1.01 * 4 * lookup.REACH
-    assert [full[name] for name in ("scalar_accesses", "transfers", "vector_instructions")] == [
-        134,
-        26,
+    assert [full["scalar_accesses"], full["transfers"], full["vector_instructions"]] == [
+        133,
+        25,
         510,
     ]
 

@@ -35,7 +35,7 @@ class Varied(WithLookup):
         if self.hosts_loop == "dspark":
             own |= {"method": "dspark", "model": str(draft.parent / "dspark")}
         elif self.hosts_loop == "ngram":
-            own |= {"method": "ngram", "model": None, "prompt_lookup_min": 9}
+            own |= {"method": "ngram", "model": None, "prompt_lookup_min": 30}
         own["draft_sample_method"] = "probabilistic" if self.sampled else "greedy"
         return own | {"num_speculative_tokens_per_batch_size": BY_BATCH if self.by_batch else None}
 
@@ -48,7 +48,7 @@ class Varied(WithLookup):
 
 
 def test_each_width_of_a_table_is_exact_and_has_a_graph_with_just_its_passes(open_bench):
-    requests = [Request(workloads.prompt(5 + i, i), 22 - 5 * i) for i in range(4)]
+    requests = [Request(workloads.prompt(5 + i, i), (40, 20, 12, 6)[i]) for i in range(4)]
     with open_bench(Varied(by_batch=True)) as bench:
         run = bench.run_exactly(requests, count_ops=True)
     replayed = [step for step in run.steps if step["replayed"] and step["drafts"].size]
@@ -83,7 +83,7 @@ def test_the_lookup_follows_a_loop_of_the_hosts(open_bench, setup):
     assert (stats["graph_replays"] > 0) == (setup.mode != "NONE")
 
 
-WORDS, TEMPERATURE = [11, 61], 4.0
+WORDS, TEMPERATURE = [11, 61], 2.0
 
 
 def _chances(reference, text):

@@ -1,1 +1,1 @@
-"""vllm-ascend 0.35, model runner V2. The host's own speculator runs the loop, and we add to it."""
+"""vllm-ascend 0.35, model runner V2: the core in a speculator's place, and a layer after any."""

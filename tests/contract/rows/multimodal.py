@@ -20,10 +20,10 @@ ROWS = {
     WithImages(family="qwen3_vl_moe", tp=2, dtype="bfloat16"): NOTHING,
     WithImages(family="qwen3_vl_moe", variant="mrope", **EXPERT_PARALLEL): NOTHING,
     WithImages(family="qwen3_vl_moe", variant="mrope", **FLASHCOMM): NOTHING,
-    WithImages(family="qwen3_omni", **EAGER): NOTHING,
+    WithImages(family="qwen3_omni", **EAGER): "steady",
     WithImages(family="qwen3_omni", tp=2, ep=True): NOTHING,
     WithImages(family="qwen3_omni", **EXPERT_PARALLEL): NOTHING,
-    WithImages(family="kimi_k25", **EAGER): NOTHING,
+    WithImages(family="kimi_k25", **EAGER): "steady",
     WithImages(family="kimi_k25", **FLASHCOMM, whole_encoders=True): NOTHING,
     WithImages(family="kimi_k25", **DCP): NOTHING,  # vllm-ascend#8297: a GQA draft beside MLA
     WithImages(family="kimi_k25", **EXPERT_PARALLEL): NOTHING,

@@ -28,7 +28,7 @@ SEVERAL_LAYERS = Sliding(variant="middle", method="eagle")  # of the draft, in s
 ROWS = {
     MIDDLE: "steady block_edges costs",
     EVERY_LAYER: "steady shared_prefix",
-    GPT_OSS: NOTHING,
+    GPT_OSS: "steady",
     Sliding(**DEFAULT_MODE, **SYNC, k=5): NOTHING,
     Sliding(variant="middle", tp=2): NOTHING,
     SEVERAL_LAYERS: NOTHING,
