@@ -1,4 +1,4 @@
-"""Each position's lengths on the host, where the attention op needs them.
+"""Each position's lengths on the CPU, where the attention op needs them.
 
 These are the formulas of the kernels, with padding made fit for attention.
 """

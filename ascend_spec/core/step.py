@@ -1,4 +1,4 @@
-"""What the host knows of a step before the sampler's result: the kernels' input."""
+"""What the CPU knows of a step before the sampler's result: the kernels' input."""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple

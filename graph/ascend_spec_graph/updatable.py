@@ -1,4 +1,4 @@
-"""A graph whose host-side arguments are supplied after each launch."""
+"""A graph whose CPU-side arguments are supplied after each launch."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager

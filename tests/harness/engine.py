@@ -270,13 +270,22 @@ def leave_out(fix):
             setattr(module, f"apply_to_{owner}", lambda owner: None)
 
 
+def take_environment(environment):
+    """In a fork of a process that has imported the host, and so has already chosen a chip."""
+    os.environ.update(environment)
+    if RUNNER_V2 and CHIP_VARIABLE in environment:
+        from vllm_ascend.device.device_config import check_ascend_device_type
+
+        check_ascend_device_type()
+
+
 def _start(arguments, without_fix, environment, rank, port):
     from vllm import EngineArgs
 
     from ascend_spec.hosts.common import engines
     from ascend_spec.observe import session
 
-    os.environ.update(environment)
+    take_environment(environment)
     os.environ[WITHOUT_FIX] = without_fix  # for the workers
     leave_out(without_fix)
     arguments = EngineArgs(**arguments, disable_log_stats=True)

@@ -1,9 +1,8 @@
 """A launch as far as its config, in a child process."""
 
-import os
 import sys
 
-from tests.harness.engine import run_in_child
+from tests.harness.engine import run_in_child, take_environment
 
 
 def create_config(arguments):
@@ -13,7 +12,7 @@ def create_config(arguments):
 
 
 def _decide(arguments, environment, packages):
-    os.environ.update(environment)
+    take_environment(environment)
     sys.path += packages
     from vllm import EngineArgs
 

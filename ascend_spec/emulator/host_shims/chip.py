@@ -1,6 +1,7 @@
 """The host's wheel is built for one chip. Here it serves whichever the emulator presents."""
 
 from collections.abc import Callable
+from importlib import import_module
 from types import ModuleType
 
 import wrapt
@@ -23,6 +24,9 @@ def _follow_the_emulator(utils: ModuleType) -> None:
 def _stand_in_for_the_build(config: ModuleType) -> None:
     def check(wrapped: Callable[..., None], _: object, args: tuple, kwargs: dict) -> None:
         config.get_device_config.cache_clear()  # for a fork, as above
+        profiles = import_module("vllm_ascend.device.hardware_profile")
+        own = profiles.get_hardware_profile(config.get_ascend_device_type())
+        vars(profiles)["_CURRENT_HARDWARE_PROFILE"] = own
         wrapped()
 
     vars(config)["_device_type_from_build_info"] = lambda: config.AscendDeviceType[launcher.chip()]

@@ -1,7 +1,7 @@
 // The verdict from the sampler's output: each request's next token, and its valid and rejected
 // counts.
 //
-// It runs before the graph, because the runner starts copying the counts to the host at once.
+// It runs before the graph, because the runner starts copying the counts to the CPU at once.
 // Each request is a vector lane, and the cores take batches of requests in turn.
 #include "lanes.h"
 #include "launch.h"

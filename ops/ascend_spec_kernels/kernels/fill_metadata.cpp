@@ -167,7 +167,7 @@ class FillMetadata {
     return position > 0 || request.drafts > 0 ? request.firstBlock : 0;
   }
 
-  // What the host can know without the sampler's result (core/key_lengths.py).
+  // What the CPU can know without the sampler's result (core/key_lengths.py).
   __aicore__ inline int32_t KeyBound(int32_t position, const Request& request) const {
     const int32_t length = request.computed + request.scheduled + position;
     const int32_t skipped = FirstBlock(position, request) * Span();

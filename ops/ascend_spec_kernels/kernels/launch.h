@@ -7,7 +7,7 @@ namespace ascend_spec {
 
 constexpr int32_t kMaxPositions = 15;
 
-// The plan is int32 [1 + requests, kPlanFields], written by the host each step (core/step.py).
+// The plan is int32 [1 + requests, kPlanFields], written by the CPU each step (core/step.py).
 // Row 0 starts with the number of live requests. Row 1 + r describes request r. For gather_verdict
 // and lookup_drafts, one more value follows the last live row for each request: its slot, which is
 // its row in whatever is kept from step to step.
@@ -25,7 +25,7 @@ enum PlanField : int32_t {
 
 constexpr int32_t kLongestMatch = 8;  // a longer one counts as this long
 
-// A row of the history is this header, and then a ring of `reach` tokens, twice. The host starts a
+// A row of the history is this header, and then a ring of `reach` tokens, twice. The CPU starts a
 // row with the length and the tokens, and zeros (core/lookup.py).
 enum HistoryField : int32_t {
   kLength = 0,       // tokens that the ring has been given
