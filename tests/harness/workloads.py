@@ -19,7 +19,9 @@ def prompt(length, seed=0):
 
 
 def steady(setup):
-    return [Request(prompt(length), 30) for length in (9, 40, 60)]
+    """Every accepted count occurs. Two of the tiny pairs need one more prompt for that."""
+    lengths = [9, 40, 60] + [10] * (setup.family in ("kimi_k25", "qwen3_vl_moe"))
+    return [Request(prompt(length), 30) for length in lengths]
 
 
 def short_prompts(setup):

@@ -44,6 +44,11 @@ def test_another_kind_of_draft_is_left_to_the_host(tiny_pair):
     assert_left_to_the_host(arguments, "the method eagle3 on a target with recurrent layers")
 
 
+def test_a_connector_with_prefix_caching_is_left_to_the_host(tiny_pair):
+    setup = Hybrid(role="producer", prefix_caching=True)
+    assert_left_to_the_host(setup.arguments(*tiny_pair(setup)), "connector with prefix caching")
+
+
 def test_flashcomm_needs_the_path_that_embeds_images(tiny_pair):
     setup = Hybrid(**MOE, **FLASHCOMM)
     with pytest.raises(RuntimeError, match=r"FlashComm on .* with images and videos switched"):

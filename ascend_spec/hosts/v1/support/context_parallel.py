@@ -12,6 +12,7 @@ def refusals(config: VllmConfig) -> Iterator[Rule]:
     if parallel.prefill_context_parallel_size * parallel.decode_context_parallel_size == 1:
         return
     model, scheduler = config.model_config, config.scheduler_config
+    # AscendAttentionCPImpl is given the window, and passes it to no op.
     yield model.get_sliding_window(), "context parallelism with sliding-window attention"
     yield (  # the backend would not attend to a cached prefix
         config.cache_config.enable_prefix_caching and not scheduler.enable_chunked_prefill,

@@ -16,6 +16,10 @@ def limits(config: VllmConfig) -> Iterator[Rule]:
     method = config.speculative_config.method
     # The states lie over the draft's keys, and our drafter counts on their fitting.
     yield traits.has_states(config) and method != "mtp", f"the method {method} on {_RECURRENT}"
+    yield (
+        traits.has_delta_states(config) and _transfers_mid_answer(config),
+        f"a KV pool, KV offloading, or a KV connector with prefix caching, on {_RECURRENT}",
+    )
 
 
 def refusals(config: VllmConfig) -> Iterator[Rule]:
@@ -30,24 +34,20 @@ def refusals(config: VllmConfig) -> Iterator[Rule]:
         f"linear_conv_kernel_dim={width}: the NPU can undo rejected drafts only at a width of "
         f"{_WIDTH_THAT_ROLLS_BACK}",
     )
-    yield from _transfer_rules(config)
 
 
-def _transfer_rules(config: VllmConfig) -> Iterator[Rule]:
-    """A hand-over moves a state from the end of a prompt, where no draft has yet been rejected."""
-    if (transfer := config.kv_transfer_config) is None:
-        return
-    yield (
+def _transfers_mid_answer(config: VllmConfig) -> bool:
+    """Our drafter knows only a hand-over at the end of a prompt, before any draft is rejected."""
+    transfer = config.kv_transfer_config
+    return transfer is not None and (
         transfer.kv_role == "kv_both"
         or transfer.kv_connector == "MultiConnector"
-        or config.cache_config.mamba_cache_mode != "none",
-        f"a KV pool, KV offloading, or a KV connector with prefix caching, on {_RECURRENT}: they "
-        "may store a state from another token than its keys. Use one connector with the role "
-        "kv_producer or kv_consumer, and --no-enable-prefix-caching",
+        or config.cache_config.mamba_cache_mode != "none"
     )
 
 
 def _state_rules(config: VllmConfig) -> Iterator[Rule]:
+    """The checks of the ops npu_recurrent_gated_delta_rule and npu_causal_conv1d_custom."""
     from vllm.model_executor.layers.mamba.mamba_utils import (
         MambaStateDtypeCalculator,
         is_conv_state_dim_first,

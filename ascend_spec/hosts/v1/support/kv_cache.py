@@ -7,17 +7,17 @@ from vllm.config import VllmConfig
 from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.support import Rule
 
-BACKEND_BLOCK = 128
+BACKEND_BLOCK = 128  # get_supported_kernel_block_sizes, of all three backends
 
 
 def refusals(config: VllmConfig) -> Iterator[Rule]:
     given, own = config.cache_config.cache_dtype, str(config.model_config.dtype)
-    yield (
+    yield (  # AscendAttentionBackendImpl stores kv_cache_dtype, and never reads it
         given not in ("auto", own.removeprefix("torch.")),
         f"--kv-cache-dtype {given}: the host's attention on an A2 or A3 does not convert the cache "
         "to the model's type. Leave it out",
     )
-    yield (
+    yield (  # _forward_c8_decode attends with query[:batch_size]
         getattr(config.quant_config, "enable_c8_quant", False) and traits.speculates(config),
         "a checkpoint whose kv_cache_type is C8: the host's attention over that 8-bit cache takes "
         "one row for each decoding request, so it cannot verify drafts",

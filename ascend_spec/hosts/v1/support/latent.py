@@ -27,7 +27,7 @@ def refusals(config: VllmConfig) -> Iterator[Rule]:
         return
     if getattr(config.speculative_config, "method", None) == "eagle3":
         yield from _rules_of_eagle3(config)
-    yield (
+    yield (  # in DeepseekV2DecoderLayer.forward
         str(config.model_config.dtype) == "torch.float16"
         and getattr(config.model_config.hf_text_config, "routed_scaling_factor", 1) != 1,
         "float16 for an MLA target with a routed_scaling_factor, since vLLM then rescales only "
@@ -47,7 +47,7 @@ def _rules_of_eagle3(config: VllmConfig) -> Iterator[Rule]:
     target = config.model_config
     draft = DraftConfig(config.speculative_config.draft_model_config.hf_config.to_dict())
     depth = target.hf_text_config.num_hidden_layers
-    yield (
+    yield (  # DeepseekV2Model.forward adds a residual, of which layer 0 has none, before each layer
         {0, depth} & set(draft.layer_ids(depth)),
         f"a draft that reads the target's layers {draft.layer_ids(depth)}: vLLM's MLA models hand "
         f"over only the inputs of layers 1 to {depth - 1}",

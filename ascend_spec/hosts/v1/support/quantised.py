@@ -26,7 +26,7 @@ def refusals(config: VllmConfig) -> Iterator[Rule]:
     if not (rotation := _rotation(config)):
         return
     path = Path(config.model_config.model) / rotation
-    yield (
+    yield (  # the host's get_rotation_path makes the same path, and the draft's loading opens it
         not path.is_file(),
         f"a QuaRot target whose rotation is not at {path}: download the whole model, and give its "
         "folder",
@@ -60,5 +60,5 @@ def warn_in_worker(config: VllmConfig) -> None:
     if tensors and "lm_head.weight" not in tensors:
         logger.warning(
             "The draft has no head of its own, and a QuaRot target's head is rotated, so few "
-            "drafts will be accepted. Copy lm_head.weight into the draft from the unquantised target."
+            "drafts will be accepted. Copy lm_head.weight into it from the unquantised target."
         )

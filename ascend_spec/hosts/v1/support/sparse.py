@@ -12,7 +12,7 @@ from ascend_spec.hosts.common.support import Rule
 if TYPE_CHECKING:
     from transformers import PretrainedConfig
 
-KEYS_THAT_THE_HOST_PICKS = 2048
+KEYS_THAT_THE_HOST_PICKS = 2048  # sparse_count in device/device_op.py
 OPTIONS = ("enable_sparse_sfa_c8", "enable_sparse_li_c8", "enable_dsa_cp")
 
 
@@ -49,6 +49,7 @@ def refusals(config: VllmConfig) -> Iterator[Rule]:
 
 
 def _rules_of_split_prompts(config: VllmConfig) -> Iterator[Rule]:
+    """AscendSFACPImpl reads none of the options. Only the class for DCP alone does."""
     for option in OPTIONS:
         yield (
             config.additional_config.get(option),
