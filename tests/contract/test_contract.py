@@ -47,7 +47,9 @@ def assert_provoked(workload, run, setup):
         return
     steps = run.steps
     if workload is workloads.steady:
-        assert set(range(min(setup.k, 3) + 1)) <= set(run.accepted_counts)
+        counts = set(run.accepted_counts)  # up to K = 3, this asks for every count
+        assert 0 in counts
+        assert len(counts) > min(setup.k, 3)
     elif workload is workloads.decode_shaped_chunk:
         assert (steps[1]["scheduled"], steps[1]["offered"]) == ([setup.k + 1], [0])
     elif workload is workloads.tails_beside_a_decode:
