@@ -137,13 +137,31 @@ def test_a_table_is_read_as_spreadsheets_save_it(read, capsys, separator, top):
         ("p.yml", "---\n- &a {prompt: x}\n- {<<: *a, id: 1}\n---\nprompt: y\n", ["x", "x", "y"]),
         ("p.json", '{\n"prompt": "a", "score": NaN}\n{\n"prompt": "b"}', ["a", "b"]),
         ("p.jsonl", '{"question": "a", "text": "b"}', ["b"]),
+        ("p.jsonl", '{"question": "Who?", "context": "Zoë came."}', ["Who?\n\nZoë came."]),
+        ("p.csv", "context,input\nZoë came.,Who?\n", ["Who?\n\nZoë came."]),
+        ("p.jsonl", '{"text": "Add 1 2.", "input": "1 2"}', ["Add 1 2."]),
+        ("p.jsonl", '{"prompt": ["a"]}', ["a"]),
+        ("p.txt", "Text, translate it\nHello, you\n", ["Text, translate it", "Hello, you"]),
+        ("p.txt", "id, prompt\n1, Hello\n", ["Hello"]),
+        (
+            "p.yaml",
+            "# mine\n- 'Fix #4' # hard\n- C# or F#\n# more\n- id: 1 # x\n  Prompt: a\n- question: b",
+            ["Fix #4", "C# or F#", "a", "b"],
+        ),
     ],
 )
 def test_typed_files_keep_their_text(read, name, content, expected):
     assert texts(read(name, content)) == expected
 
 
+def test_a_text_file_that_may_be_a_table_says_how_it_is_read(read, capsys):
+    read("p.txt", "\nText, please translate it\nHello, how are you\n")
+    assert "p.txt, line 2 is read as a prompt" in capsys.readouterr().err
+
+
 def test_a_flag_names_the_field(read):
+    assert texts(read("p.yaml", "- Question: why?", field="question")) == ["why?"]
+    assert texts(read("p.csv", "question,context\na,b", field="question")) == ["a"]
     rows = [{"Frage": text, "text": "other"} for text in CELLS]
     table = as_table([rows[0], *(row.values() for row in rows)])
     for name, content in ("p.csv", table), ("p.jsonl", as_lines(rows)), ("p", as_parquet(rows)):
@@ -341,6 +359,18 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
         ("p.csv", "Frage\nWarum ist das so?\n", "line 1: .*--prompts-field"),
         ("p.csv", "prompt,Prompt\na,b\n", "line 1: two columns"),
         ("p.yaml", "- a\n- b: c: d\n", "line 2: not YAML"),
+        ("p.yaml", "- a\n- Fix issue #42 in the parser\n", "line 2: .*`#` on as a comment"),
+        ("p.yaml", "- role: user\n  content: What is # for?\n", "line 2: .* as a comment"),
+        ("p.yaml", "- !important thing\n", "line 1: .*`!important` as a tag"),
+        ("p.yaml", "prompts:\n- &str or String?\n", "line 2: .*`&str` as an anchor"),
+        ("p.yaml", "- a\n- Question: why?\n", "line 2: `Question:` may begin the prompt"),
+        ("p.yaml", "- [red, green]\n", "line 1: it has a list of 2 texts"),
+        ("p.jsonl", '"a"\n{"prompt": ["b", "c"]}', "line 2: it has a list of 2 texts"),
+        ("p.jsonl", '{"question": "a", "context": {"b": 1}}', "context: a message must be text"),
+        # These are not whole, so a limit that came after the parser would not be reached.
+        ("p.jsonl", '"a"\n[' + "{}," * 10_001, "line 2: .* limit of 10,000 values"),
+        ("p.json", '["a",\n[' + '"",' * 10_001, "line 2: .* limit of 10,000 values"),
+        ("p.csv", "id,prompt\n" + "," * 10_001 + '"', "line 2: .* limit of 10,000 values"),
         ("p.yaml", "Hello\n", "not a YAML list"),
         ("p.xlsx", b"PK\x03\x04", "is a workbook"),
         ("p.xml", "<p>a</p>", "files are not read"),
@@ -367,6 +397,12 @@ def test_a_bad_file_names_the_place_and_the_cause(read, monkeypatch, name, conte
     monkeypatch.setattr(limits, "RECORD_VALUES", 10_000)
     with pytest.raises(CouldNotRun, match=f"{name}.*{message}"):
         read(name, content)
+
+
+def test_commas_within_json_text_are_no_values(read, monkeypatch):
+    monkeypatch.setattr(limits, "RECORD_VALUES", 10)
+    text = 'a, "b", ' * 20
+    assert texts(read("p.json", json.dumps([text]))) == [text]
 
 
 def test_parquet_names_its_extra(read, monkeypatch):

@@ -42,6 +42,7 @@ def _fault(place: str, error: json.JSONDecodeError) -> str:
 
 
 def parse(text: str, place: str) -> object:
+    limits.check_unparsed_json(text, place)
     try:
         with _within_limits(place):
             value = _DECODER.decode(text)
@@ -120,6 +121,7 @@ class _Document:
             size = end - self._at
             if size > limits.RECORD_CHARACTERS:
                 raise limits.too_long(place, limits.RECORD_CHARACTERS)
+            limits.check_unparsed_json(self._buffer[self._at : end], place)
             if end + _LONGEST_TOKEN > len(self._buffer) and self._read_more():
                 continue  # it may have been cut short
             if fault:

@@ -14,7 +14,7 @@ from ascend_spec.tools.prompts.json_files import looks_like_json, read_json
 from ascend_spec.tools.prompts.parquet_files import read_parquet
 from ascend_spec.tools.prompts.records import Records, prompt_fields
 from ascend_spec.tools.prompts.source import Text, note
-from ascend_spec.tools.prompts.tables import find_header, read_table
+from ascend_spec.tools.prompts.tables import find_header, looks_like_a_table, read_table
 from ascend_spec.tools.prompts.yaml_files import read_yaml
 
 _UNREAD_SUFFIXES = (".xml", ".html", ".htm", ".toml", ".ini")
@@ -72,7 +72,7 @@ def _looks_like_yaml(text: Text, field: str | None) -> bool:
 def _text_records(text: Text, field: str | None) -> Placed:
     suffix = Path(text.path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".yaml", ".yml") or _looks_like_yaml(text, field):
-        return read_yaml(text)
+        return read_yaml(text, field)
     if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json(text):
         return read_json(text)
     if suffix in _UNREAD_SUFFIXES:
@@ -81,6 +81,8 @@ def _text_records(text: Text, field: str | None) -> Placed:
             "rename the file to .txt if each line is a prompt."
         )
     header = find_header(text, field)
-    if suffix in (".csv", ".tsv", ".tab") or (header and (field or header.is_unmistakable)):
+    if suffix in (".csv", ".tsv", ".tab") or (
+        header and (field or looks_like_a_table(text, header))
+    ):
         return read_table(text, field)
     return ((text.place(number), line) for number, line in text.filled_lines())

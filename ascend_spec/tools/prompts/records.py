@@ -1,6 +1,7 @@
 """Makes a prompt of a record, in the shapes that logs and data sets come in."""
 
 import re
+from typing import TypeGuard
 
 from ascend_spec.observe.runs import CouldNotRun, Message, Prompt
 from ascend_spec.tools.prompts.messages import as_json, as_text, decoded, message_of, tools_of
@@ -11,9 +12,9 @@ _FIRST_FIELDS = ("messages", "conversations", "turns", "prompt", "text")
 _LATER_FIELDS = ("conversation", "instruction", "question", "query", "problem", "input")
 _CHAT_FIELDS = ("messages", "conversations", "turns", "conversation")
 _SYSTEM_FIELDS = ("system", "system_prompt", "instructions")
-_INSTRUCTION_INPUTS = ("input", "context")
+_MATERIAL = ("input", "context")  # what a lone message is about
 _LIST = re.compile(r"""\s*\[\s*[{"'\]]""")
-OTHER_FIELDS = (*_SYSTEM_FIELDS, *_INSTRUCTION_INPUTS, "tools", "chat_template_kwargs")
+OTHER_FIELDS = (*_SYSTEM_FIELDS, *_MATERIAL, "tools", "chat_template_kwargs")
 
 
 def folded(name: object) -> str:
@@ -22,6 +23,15 @@ def folded(name: object) -> str:
 
 def prompt_fields(field: str | None) -> tuple[str, ...]:
     return (folded(field),) if field else _FIRST_FIELDS + _LATER_FIELDS
+
+
+def text_fields(field: str | None) -> set[str]:
+    """Those whose words reach the model."""
+    return {*prompt_fields(field), *_SYSTEM_FIELDS, *_MATERIAL, "content", "value", "text"}
+
+
+def _is_strings(value: object) -> TypeGuard[list[str]]:
+    return isinstance(value, list) and bool(value) and all(isinstance(each, str) for each in value)
 
 
 def _is_blank(value: object) -> bool:
@@ -34,7 +44,7 @@ def _by_folded_name(record: dict[str, object]) -> dict[str, object]:
 
 
 def _messages(value: object, place: str) -> list[Message]:
-    if isinstance(value, list) and value and all(isinstance(turn, str) for turn in value):
+    if _is_strings(value):
         value = value[0]  # MT-Bench: a later turn answers the model, so only the first stands alone
     turns = value if isinstance(value, list) else [{"role": "user", "content": value}]
     messages = [message_of(turn, place) for turn in turns]
@@ -45,14 +55,30 @@ def _messages(value: object, place: str) -> list[Message]:
     return messages
 
 
-def _content(fields: dict[str, object], name: str, place: str) -> object:
+def _content(fields: dict[str, object], name: str, place: str, alone: bool) -> object:
+    """`alone` leaves out the material, as the user has named the one field to read."""
     value = fields[name]
-    if name == "instruction":
-        parts = [value, *(fields.get(each) for each in _INSTRUCTION_INPUTS)]
-        return "\n\n".join(as_text(part, place) for part in parts if not _is_blank(part))
-    if isinstance(value, str) and name in _CHAT_FIELDS and _LIST.match(value):
-        return decoded(value, f"{place}, {name}")
-    return value
+    if name in _CHAT_FIELDS:
+        is_json = isinstance(value, str) and _LIST.match(value)
+        return decoded(value, f"{place}, {name}") if is_json else value
+    if _is_strings(value) and len(value) > 1:
+        raise CouldNotRun(
+            f"{place}: it has a list of {len(value)} texts, which may be several prompts or the "
+            "turns of one chat. Give each prompt a record, or put the list under `turns`."
+        )
+    is_lone_message = isinstance(value, str) and not alone and not _is_blank(value)
+    return (
+        _with_material(fields, name, place) if name == "instruction" or is_lone_message else value
+    )
+
+
+def _with_material(fields: dict[str, object], name: str, place: str) -> str:
+    own = as_text(fields[name], place)
+    given = [each for each in _MATERIAL if each != name and not _is_blank(fields.get(each))]
+    material = [as_text(fields[each], f"{place}, {each}") for each in given]
+    if name != "instruction":  # such as Alpaca's `text`, it may quote them already
+        material = [part for part in material if part not in own]
+    return "\n\n".join(part for part in (own, *material) if not _is_blank(part))
 
 
 def _template_options(fields: dict[str, object], place: str) -> dict[str, object]:
@@ -106,7 +132,9 @@ class Records:
             record = {self._wanted[0] if self._field else "prompt": record}
         fields = self._fields(record)
         name = self._choose(fields, place)
-        if not name or not (messages := _messages(_content(fields, name, place), place)):
+        if not name:
+            return None
+        if not (messages := _messages(_content(fields, name, place, bool(self._field)), place)):
             return None
         sources = ("system",) if name in _FIRST_FIELDS else _SYSTEM_FIELDS
         systems = [fields.get(each) for each in sources if each != name]

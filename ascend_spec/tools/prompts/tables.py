@@ -22,7 +22,7 @@ class Header:
     separator: str
     row: int  # among those that are not empty
     names: list[str]
-    is_unmistakable: bool  # even in a file that is not named as a table
+    is_even: bool  # whether it has several cells, and most rows below have as many
 
 
 def _filled(cells: list[str]) -> int:
@@ -63,21 +63,23 @@ def find_header(text: Text, field: str | None) -> Header | None:
 
 
 def _rows(text: Text, separator: str, padded: bool = False) -> Iterator[tuple[str, list[str]]]:
-    first_line, lines_read, size = 1, 0, 0
+    first_line, lines_read, size, cells = 1, 0, 0, 0
 
     def lines() -> Iterator[str]:
-        nonlocal lines_read, size
+        nonlocal lines_read, size, cells
         for line in text:
             lines_read, size = lines_read + 1, size + len(line)
             if size > limits.RECORD_CHARACTERS:
                 raise limits.too_long(text.place(first_line), limits.RECORD_CHARACTERS)
+            if (cells := cells + line.count(separator)) > limits.RECORD_VALUES:
+                raise limits.too_many(text.place(first_line))
             yield line
 
     try:
         for row in _reader(lines(), separator, strict=True, skipinitialspace=padded):
             if len(row) > 1 or _filled(row):
                 yield text.place(first_line), row
-            first_line, size = lines_read + 1, 0
+            first_line, size, cells = lines_read + 1, 0, 0
     except csv.Error:
         raise CouldNotRun(
             f"{text.place(first_line)}: a quoted cell does not end at its closing quote. Put the "
@@ -108,6 +110,21 @@ def _is_padded(text: Text, header: Header) -> bool:
     """Whether a space was typed after each separator, as the header shows."""
     rows = _top_rows(text, header.separator, padded=False)[header.row :][:1]
     return any(cell.startswith(" ") for row in rows for cell in row[1:])
+
+
+def looks_like_a_table(text: Text, header: Header) -> bool:
+    """Of a file that is not named as one. Sentences, too, have a space after each comma."""
+    if not header.is_even or not _is_padded(text, header):
+        return header.is_even
+    is_table = not any(" " in name for name in header.names)
+    lines = [n for n, line in enumerate(text.head.split("\n"), 1) if line.strip()]
+    taken = (
+        "a table's header. If it is a prompt, put another prompt first"
+        if is_table
+        else "a prompt. If it is a table's header, give --prompts-field"
+    )
+    note(f"{text.place(lines[header.row])} is read as {taken}.")
+    return is_table
 
 
 def read_table(text: Text, field: str | None) -> Placed:

@@ -7,16 +7,22 @@ import yaml
 from ascend_spec.observe.runs import CouldNotRun
 from ascend_spec.tools.prompts import limits
 from ascend_spec.tools.prompts.documents import Placed, list_records, object_records
+from ascend_spec.tools.prompts.records import folded, prompt_fields, text_fields
 from ascend_spec.tools.prompts.source import Text
 
 _TAG = "tag:yaml.org,2002:"
 _TYPED_FIELDS = ("tools", "tool_calls", "chat_template_kwargs")
 
 
+class _BeforeAComment(yaml.Mark):
+    pass
+
+
 class _Loader(yaml.SafeLoader):
     """Outside `_TYPED_FIELDS`, a prompt such as `no`, `007` or `1:30` stays as it was typed."""
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: Text, field: str | None) -> None:
+        self._field, self._text_fields = field, text_fields(field)
         self._text, self._unparsed, self._depth, self._typed = text, 0, 0, False
         super().__init__(self)
 
@@ -29,12 +35,49 @@ class _Loader(yaml.SafeLoader):
             raise limits.too_long(self._place(), limits.YAML_RECORD_CHARACTERS)
         return chunk
 
+    def scan_plain(self) -> yaml.ScalarToken:
+        """The parser drops comments, but it hands a token's marks on."""
+        token = super().scan_plain()
+        if self.peek() == "#" and self.line == token.end_mark.line:
+            token.end_mark = _BeforeAComment(**vars(token.end_mark))
+        return token
+
+    def _check_text(self, event: yaml.ScalarEvent) -> None:
+        """YAML would drop these parts of an unquoted sentence."""
+        has_tag = event.tag and not event.tag.startswith(_TAG)
+        for applies, part in (
+            (isinstance(event.end_mark, _BeforeAComment), "all from the `#` on as a comment"),
+            (has_tag, f"`{event.tag}` as a tag"),
+            (event.anchor, f"`&{event.anchor}` as an anchor"),
+        ):
+            if applies and not event.style:
+                place = self._text.place(event.end_mark.line + 1)
+                raise CouldNotRun(f"{place}: YAML takes {part}. Put the text in quotes.")
+
+    def _check_record(self, node: yaml.Node, place: str) -> None:
+        """`- Question: why?` may be a sentence. A field's name is seldom typed with a capital."""
+        if not isinstance(node, yaml.MappingNode) or node.flow_style or len(node.value) != 1:
+            return
+        key, value = node.value[0]
+        is_unquoted = all(isinstance(n, yaml.ScalarNode) and not n.style for n in (key, value))
+        if not is_unquoted or self._field or key.value.islower():
+            return
+        if (name := folded(key.value)) in prompt_fields(None):
+            raise CouldNotRun(
+                f"{place}: `{key.value}:` may begin the prompt, or name a field. Put the whole "
+                f"prompt in quotes, or give --prompts-field {name}."
+            )
+
     def compose_node(self, parent: yaml.Node | None, index: object) -> yaml.Node:
         if self._depth > limits.DEPTH:
             raise limits.too_deep(self._place())
         outer = self._depth, self._typed
         self._depth += 1
         self._typed |= isinstance(index, yaml.ScalarNode) and index.value.lower() in _TYPED_FIELDS
+        is_key = parent is not None and index is None
+        is_text = not isinstance(index, yaml.ScalarNode) or folded(index.value) in self._text_fields
+        if is_text and not is_key and not self._typed and self.check_event(yaml.ScalarEvent):
+            self._check_text(self.peek_event())
         node = super().compose_node(parent, index)  # type: ignore[arg-type]
         kept = ("null", "bool", "int", "float") if self._typed else ("null",)
         if isinstance(node, yaml.ScalarNode) and node.tag.removeprefix(_TAG) not in kept:
@@ -53,7 +96,10 @@ class _Loader(yaml.SafeLoader):
     def _value(self, key: yaml.Node | None = None) -> tuple[str, object]:
         place, self._unparsed = self._start(), 0
         try:
-            return place, self.construct_document(self.compose_node(None, key))
+            node = self.compose_node(None, key)
+            if key is None:
+                self._check_record(node, place)
+            return place, self.construct_document(node)
         except ValueError:
             raise CouldNotRun(
                 f"{place}: a number is malformed, or over the limit of {limits.DIGITS:,} digits."
@@ -86,9 +132,9 @@ class _Loader(yaml.SafeLoader):
                 raise CouldNotRun(f"{place}: not a YAML list. Start each prompt with `- `.")
 
 
-def read_yaml(text: Text) -> Placed:
+def read_yaml(text: Text, field: str | None) -> Placed:
     try:
-        yield from _Loader(text).records()
+        yield from _Loader(text, field).records()
     except yaml.MarkedYAMLError as error:
         place = text.place(error.problem_mark.line + 1 if error.problem_mark else 1)
         raise CouldNotRun(f"{place}: not YAML: {error.problem}.") from None
