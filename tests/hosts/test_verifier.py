@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch_npu
+from torch.overrides import TorchFunctionMode
 from vllm.sampling_params import SamplingParams
 from vllm.v1.sample.logits_processor import BatchUpdate, LogitsProcessors, builtin
 from vllm.v1.sample.metadata import SamplingMetadata
@@ -14,7 +15,8 @@ from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
 from vllm.v1.sample.sampler import Sampler
 from vllm.v1.worker.gpu_input_batch import CachedRequestState
 
-from ascend_spec.hosts.v1.verifier.draw import Draw, invert_cdf, uniforms
+from ascend_spec.hosts.v1.verifier.cdf import invert_cdf
+from ascend_spec.hosts.v1.verifier.draw import Draw, uniforms
 from ascend_spec.hosts.v1.verifier.refusals import check_request
 from ascend_spec.hosts.v1.verifier.requests import Tracker
 from ascend_spec.hosts.v1.verifier.verify import Verifier
@@ -259,6 +261,68 @@ def test_a_large_vocabulary_keeps_its_tail_and_never_yields_a_token_that_is_rule
     assert tokens[:2] == [1, 1]
     assert 70_000 < tokens[2] < 90_000 < 149_900 < tokens[3]
     assert logits[tokens].isfinite().all()
+
+
+@pytest.mark.parametrize("vocab", [11, 257, 1024, 151_936, 152_064])
+def test_the_search_by_blocks_equals_one_scan_of_the_row(vocab):
+    """In peaked rows, flat ones, and those with most tokens ruled out."""
+    generator = torch.Generator().manual_seed(vocab)
+    logits = torch.randn(24, vocab, generator=generator) * torch.arange(24)[:, None] / 3
+    logits[::2, 1:][torch.rand(12, vocab - 1, generator=generator) < 0.99] = -torch.inf
+    places = torch.rand(24, 1, generator=generator)
+    places[:4, 0] = torch.tensor([2**-24, 2**-24, 1 - 2**-24, 1 - 2**-24])
+    cdf = (logits.softmax(-1) * 2**30).long().cumsum(-1)
+    wanted = torch.searchsorted(cdf, (cdf[:, -1:] * places).long())
+    assert invert_cdf(logits.to("npu"), places.to("npu")).tolist() == wanted.view(-1).tolist()
+
+
+class SlowOnACard(TorchFunctionMode):
+    """Notes the calls that an A2 or A3 gives to its AI CPU, or runs an element at a time."""
+
+    def __init__(self):
+        self.names, self.slow = set(), []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, kwargs = function.__name__, kwargs or {}
+        self.names.add(name)
+        if name in ("cumsum", "scatter_add_"):
+            is_along_rows = name == "cumsum" and kwargs.get("dim") == 0
+            longest = K if name == "cumsum" else VOCAB
+            self.slow += [name] * (not is_along_rows and args[0].shape[-1] > longest)
+        self.slow += [name] * (name == "searchsorted")
+        return function(*args, **kwargs)
+
+
+def test_no_step_takes_a_path_that_is_slow_on_a_card():
+    settings = {"temperature": 1.0, "min_tokens": 9, "stop_token_ids": [2], "presence_penalty": 1}
+    requests = [request_for(name, [1], [[3]], **settings) for name in range(20)]
+    verifier = build(asynchronous=False)
+    with SlowOnACard() as seen:
+        for length in (1, 2):
+            verify(verifier, requests, [[1] * length] * 20, [[4] * K] * 20)
+            for request in requests:
+                request.output_token_ids.append(1)
+    assert {"cumsum", "scatter_add_"} <= seen.names
+    assert seen.slow == []
+
+
+@pytest.mark.parametrize("cut", [{"top_k": 3}, {"top_p": 0.5}])
+def test_a_greedy_row_beside_a_sampled_one_is_cut_short_and_keeps_its_first_tie(cut):
+    kept = []
+
+    def top_k_top_p(logits, k, p):
+        logits = torch_npu.npu_top_k_top_p(logits, k=k, p=p)
+        kept.extend(logits.isfinite().sum(-1).tolist())
+        return logits
+
+    draw = Draw(np.random.default_rng(0), top_k_top_p)
+    verifier = Verifier(Tracker(VOCAB, K, False), draw, "raw_logprobs", None, 99)
+    requests = [request_for(0, [1]), None, request_for(2, [1], temperature=1.0, **cut)]
+    logits = torch.arange(VOCAB, 0.0, -1).repeat(3, 1) / 9
+    logits[0, [4, 7]] = 2
+    result = verifier(logits.to("npu"), requests, np.ones(3, int), np.zeros(3, int), None)
+    assert result.sampled_token_ids[0].item() == 4
+    assert max(kept[:2]) <= 2 < kept[2]
 
 
 def test_a_token_that_only_the_tokenizer_has_cannot_be_allowed():

@@ -1,6 +1,6 @@
 """A bad word's last token is ruled out where the tokens before it end in the rest of the word.
 
-The host knows a request's output, and only the device knows its drafts. So each word is cut in
+The CPU knows a request's output, and only the device knows its drafts. So each word is cut in
 every way into a head that the output must end in, and a tail that the drafts must match.
 """
 

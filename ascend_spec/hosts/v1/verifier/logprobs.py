@@ -21,6 +21,8 @@ class Logprobs:
         self._asking = [i for i, own in enumerate(requests) if own.params.num_logprobs is not None]
         self._params = [requests[index].params for index in self._asking]
         self._rows = rows
+        self.reads_processed = np.zeros(len(requests), dtype=bool)
+        self.reads_processed[self._asking] = self._stage == "processed"
 
     def see_raw(self, logits: Tensor) -> None:
         if self._asking and self._stage == "raw":

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.v1.verifier.bad_words import ANY_DRAFT
+from ascend_spec.hosts.v1.verifier.places import Places
 from ascend_spec.hosts.v1.verifier.requests import Tracked
 from ascend_spec.hosts.v1.verifier.rows import Rows, take
 from ascend_spec.hosts.v1.verifier.table import VocabTable
@@ -48,13 +48,15 @@ def mask_early_stops(logits: Tensor, requests: Sequence[Tracked], rows: Rows) ->
     vocab = logits.shape[1]
     owed = [own.prompt_length + own.params.min_tokens for own in requests] - rows.known
     places = [
-        (rows.first[index] + depth) * vocab + token
+        (rows.first[index] + depth, token)
         for index in np.flatnonzero(owed > 0)
         for depth in range(min(owed[index], rows.draft_counts[index] + 1))
         for token in requests[index].params.all_stop_token_ids
         if 0 <= token < vocab
     ]
-    return _rule_out(logits, np.array(places)) if places else logits
+    if places:
+        Places(logits := widened(logits), *np.array(places).T).add(-np.inf)
+    return logits
 
 
 def mask_bad_words(logits: Tensor, requests: Sequence[Tracked], rows: Rows) -> Tensor:
@@ -72,20 +74,16 @@ def mask_bad_words(logits: Tensor, requests: Sequence[Tracked], rows: Rows) -> T
     if not has_row.any():
         return logits
     owners, rules = owners[has_row], rules[has_row]
-    places = (rows.first[owners] + rules[:, 0]) * logits.shape[1] + rules[:, 1]
-    patterns = rules[:, 2 : rows.width + 1]
-    if (patterns == ANY_DRAFT).all():
-        return _rule_out(logits, places)
-    wanted = upload(patterns.astype(np.int32), logits.device)
-    spared = ((take(rows.drafts, owners) != wanted) & (wanted != ANY_DRAFT)).any(dim=1)
-    return _rule_out(logits, places, spared)
-
-
-def _rule_out(logits: Tensor, places: np.ndarray, spared: Tensor | None = None) -> Tensor:
-    """By adding, because a place can be named twice, and be spared only once."""
-    logits = widened(logits)
-    amounts = logits.new_full(places.shape, -torch.inf)
-    if spared is not None:
-        amounts.masked_fill_(spared, 0)
-    logits.view(-1).scatter_add_(0, upload(places, logits.device), amounts)
+    places = Places(logits := widened(logits), rows.first[owners] + rules[:, 0], rules[:, 1])
+    cells = places.pairs.ravel()
+    # By adding, because a place can be named twice, and be spared only once.
+    places.add(-np.inf, _unmatched(rules[cells, 2 : rows.width + 1], owners[cells], rows))
     return logits
+
+
+def _unmatched(patterns: np.ndarray, owners: np.ndarray, rows: Rows) -> Tensor | None:
+    """Whether each pattern differs from its request's drafts. None if none can."""
+    if (patterns == ANY_DRAFT).all():
+        return None
+    wanted = upload(patterns.astype(np.int32), rows.drafts.device)
+    return ((take(rows.drafts, owners) != wanted) & (wanted != ANY_DRAFT)).any(dim=1)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.v1.verifier.masks import widened
+from ascend_spec.hosts.v1.verifier.places import Places
 from ascend_spec.hosts.v1.verifier.requests import Tracked
 from ascend_spec.hosts.v1.verifier.rows import Rows, take
 from ascend_spec.hosts.v1.verifier.table import VocabTable
@@ -48,15 +49,14 @@ class Penalties:
     def _count_new_output(self, holders: list[Tracked]) -> None:
         """A request that has just joined has had all of its output counted."""
         places = [
-            slot * self._table.values.shape[1] + token
+            (slot, token)
             for holder, slot in zip(holders, self._table.slots(holders).tolist(), strict=True)
             if holder in self._counted
             for token in holder.output[self._counted[holder] :]
         ]
         self._counted = {holder: len(holder.output) for holder in holders}
         if places:
-            flat = self._table.values.view(-1)
-            flat.scatter_add_(0, upload(places, flat.device), flat.new_ones(len(places)))
+            Places(self._table.values, *np.array(places).T).add(1)
 
     def _tallies_by_row(self, requests: Sequence[Tracked], rows: Rows) -> Tensor:
         """A new [rows, vocab], in which each row counts the drafts before it too."""

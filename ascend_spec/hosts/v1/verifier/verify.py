@@ -63,7 +63,7 @@ class Verifier:
         # As in vLLM's sampler, penalties scale logits that have been biased.
         for process in (self._offsets, mask_early_stops, mask_bad_words, self._penalties):
             logits = process(logits, requests, rows)
-        drawn, logits = self._draw(logits, requests, rows)
+        drawn, logits = self._draw(logits, requests, rows, logprobs.reads_processed)
         logprobs.see_processed(logits)
 
         tokens = rows.as_grid(drawn)
