@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import product
@@ -45,7 +45,30 @@ def judge(words: Sequence[str], environment: Mapping[str, str]) -> Verdict:
     verdict = _with_pair(made[0], found) if made and pair.is_known(made[0]) else Verdict(found)
     if any(finding.level == "fatal" for finding in verdict.findings):
         return verdict
-    return replace(verdict, decision=who_drafts.decide(made[-1]))
+    decision = who_drafts.decide(made[-1])
+    missed = _missed_graphs(made[-1]) if decision.drafter == "ours" else ()
+    return replace(verdict, findings=[*verdict.findings, *missed], decision=decision)
+
+
+def _missed_graphs(config: VllmConfig) -> Iterator[Finding]:
+    """Of a launch whose target has decode graphs."""
+    compilation, scheduling = config.compilation_config, config.scheduler_config
+    if not compilation.cudagraph_mode.has_full_cudagraphs():
+        return
+    if config.speculative_config.enforce_eager:
+        message = '"enforce_eager" in the speculative config leaves the draft no graph: remove it.'
+        yield Finding("warning", "graphs", message)
+    width = config.num_speculative_tokens + 1
+    full = min(scheduling.max_num_seqs, scheduling.max_num_batched_tokens // width)
+    held = compilation.max_cudagraph_capture_size // width
+    # Under PCP on 0.35, a size is of one rank's share.
+    if held * config.parallel_config.prefill_context_parallel_size < full:
+        yield Finding(
+            "warning",
+            "graphs",
+            f"The largest graph holds {held} requests, and a batch may have {full}. Add the capture "
+            f"size {full * width}, or leave the sizes to the plugin.",
+        )
 
 
 def _rehearse(words: Sequence[str], found: list[Finding], made: list[VllmConfig]) -> None:
@@ -124,6 +147,8 @@ def _causes(message: str) -> list[str]:
 
 def _said(error: Exception) -> str:
     if isinstance(error, ValidationError):
-        first = error.errors()[0]
-        return " ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])
+        return "; ".join(
+            " ".join([*map(str, each["loc"]), each["msg"].removeprefix("Value error, ")])
+            for each in error.errors()
+        )
     return str(error) or repr(error)

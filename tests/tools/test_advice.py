@@ -44,7 +44,7 @@ def test_a_clear_winner_is_found():
 @pytest.mark.parametrize(
     ("gains", "ending", "can_tell", "k"),
     [
-        ({1: 1.2, 3: 2}, "num_speculative_tokens 3 --compilation-config", True, 3),
+        ({1: 1.2, 3: 2}, '"num_speculative_tokens": 3}', True, 3),
         ({1: 1.2, 3: 2, 5: 2.01}, "No recommendation", False, 3),
         ({1: 0.8, 3: 0.8}, "leave speculation off", False, 1),
         ({3: 1.01}, "No recommendation", True, 3),
@@ -54,7 +54,7 @@ def test_what_it_says(gains, ending, can_tell, k):
     advice = simulated(np.random.default_rng(0), gains, noise=0.002)
     assert ending in advice.lines()[-1]
     assert advice.data()["can_tell"] == can_tell
-    assert f"num_speculative_tokens {k} " in advice.data()["recommended_flags"]
+    assert f'"num_speculative_tokens": {k}}}' in advice.data()["recommended_flags"]
 
 
 @pytest.fixture
@@ -93,10 +93,13 @@ def test_each_configuration_is_loaded_once(tool, loads, flags, most):
 
 @pytest.mark.parametrize("flags", [[], ["--one-at-a-time"]])
 def test_a_run_that_stops_keeps_its_figures(tool, loads, tmp_path, flags):
-    loads.broken = ["ours5"]
+    assert tool("bench", "--model", "m", *flags)[0] == 0
+    (plot,) = tmp_path.glob("*.svg")
+    whole, loads.broken = plot.read_text(), ["ours5"]
     code, text = tool("bench", "--model", "m", *flags)
     assert code == 2
     assert text.index("7 loads of the model") < text.index("out of memory")
     kept = json.loads((tmp_path / "ascend-spec-bench.partial.json").read_text())
     assert {case["k"] for case in kept["cases"] if "step" in case["ours"]} == {1, 3}
     assert (kept["holds"], "recommended_flags" in kept) == (False, False)
+    assert plot.read_text() == whole != plot.with_suffix(".partial.svg").read_text()

@@ -38,7 +38,7 @@ def test_the_counts_of_a_decode_step_beside_the_stock_drafters(tool, pair, tmp_p
         kernels = ours["kernels"]
         assert list(kernels) == ["accept_tokens", "fill_metadata"]  # the lookup is off
         assert (kernels["fill_metadata"]["cores"], stock["kernels"]) == (batch, {})
-        assert kernels["accept_tokens"]["bytes"] == 76 * batch
+        assert kernels["accept_tokens"]["bytes"] == 64 * batch
         assert stock["step"]["draft_rows"] == 3 * batch * 4
         assert stock["step"]["eager_ops"] > 80
         assert ours["same_text_as_plain"] == stock["same_text_as_plain"] == 1

@@ -7,7 +7,9 @@ import pytest
 from transformers import AutoConfig
 
 from ascend_spec.checkpoint.target import Target
+from ascend_spec.tools.bench.serving import Serving
 from ascend_spec.tools.check.line import Line, split_off
+from ascend_spec.tools.json_flags import ADDITIONAL, JsonFlag
 from tests.harness.engine import run_in_child
 from tests.tools.drafts import load, save
 
@@ -102,6 +104,47 @@ def test_it_says_who_drafts_and_sees_the_lines_variables(tool, pair):
     code, report = tool("check", "ENPU_ENABLE=true", *line, "--json")
     found = [report[key] for key in ("drafter", "drafter_limits", "tested")]
     assert (code, found) == (0, ["host", ["ENPU_ENABLE=true"], False])
+
+
+def test_it_says_what_a_line_loses(check):
+    first = ("--additional-config", '{"refresh": true}')
+    sizes = ("--max-num-seqs", 8, "--cudagraph-capture-sizes", 4, 16)
+    code, text = check(*first, *ON, *sizes, enforce_eager=True)
+    assert (code, text.count("warning: ")) == (0, 3), text
+    assert """--additional-config '{"refresh": true, "ascend_spec": {"enabled": true}}'""" in text
+    assert "leaves the draft no graph" in text
+    assert "holds 4 requests, and a batch may have 8. Add the capture size 32" in text
+
+
+def test_a_list_of_plugins_must_have_ours(check):
+    code, text = check(*ON, before=["VLLM_PLUGINS=ascend"])
+    assert (code, "add ascend_spec to it" in text) == (1, True)
+
+
+def _as_vllm_reads(words):
+    from ascend_spec.observe.arguments import serve_arguments
+
+    return serve_arguments(["m", *words])[0].additional_config
+
+
+def test_json_flags_are_read_as_vllm_reads_them():
+    words = ["--additional-config.a.b", "1", '--additional_config={"a": {"c": "x.y"}}', "-tp", "2"]
+    words += ["--additional-config.d=x", "--additional-config.e+", "p,q"]
+    flag = JsonFlag.find(ADDITIONAL, words)
+    assert flag.objects[-1] == run_in_child(_as_vllm_reads, words)
+    assert flag.meant == {"a": {"b": 1, "c": "x.y"}, "d": "x", "e": ["p", "q"]}
+    assert flag.other_words == ["-tp", "2"]
+
+
+def test_the_line_that_bench_recommends_is_served_and_keeps_the_users_settings(tool, pair):
+    given = ["--compilation-config.cudagraph_mode", "FULL_DECODE_ONLY", "--max-num-seqs", "4"]
+    given += ["--additional-config", '{"ascend_spec": {"lookup": true}}']
+    flags = Serving(str(pair[0]), str(pair[1]), "eagle3", given).flags_for(2, 2, {1, 4})
+    code, text = tool("check", "vllm", "serve", pair[0], *flags)
+    assert (code, "warning" in text) == (0, False), text
+    assert "Drafting with ascend-spec, 2 positions" in text
+    assert '{"cudagraph_mode": "FULL_DECODE_ONLY", "cudagraph_capture_sizes": [3, 6, 12]}' in flags
+    assert '{"ascend_spec": {"lookup": true, "enabled": true}}' in flags
 
 
 @pytest.mark.slow

@@ -1,12 +1,13 @@
 """Which K and PCP the timings of our drafter support, if any."""
 
-import json
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, field
 from statistics import geometric_mean
 from typing import NamedTuple
 
 from ascend_spec.tools.bench import evidence
 from ascend_spec.tools.bench.evidence import Gain
+from ascend_spec.tools.bench.serving import Serving
 
 Size = tuple[int, int]  # batch, context
 
@@ -25,6 +26,7 @@ class Advice:
 
     ours: dict[tuple[Setting, Size], list[float]]
     plain: dict[tuple[Setting, Size], list[float]]
+    serving: Serving = field(default_factory=Serving)
 
     @property
     def _sizes(self) -> list[Size]:
@@ -56,12 +58,7 @@ class Advice:
 
     def _flags(self, setting: Setting) -> str:
         batches = {batch for batch, _ in self._sizes}
-        batches |= {2**power for power in range(max(batches).bit_length())}  # to bound padding
-        rows = [(setting.k + 1) * batch for batch in sorted(batches)]
-        graphs = json.dumps({"cudagraph_capture_sizes": rows})
-        flags = f"--speculative-config.num_speculative_tokens {setting.k}"
-        flags += f" --compilation-config '{graphs}'"
-        return flags + f" --prefill-context-parallel-size {setting.pcp}" * (setting.pcp > 1)
+        return shlex.join(self.serving.flags_for(setting.k, setting.pcp, batches))
 
     def data(self) -> dict[str, object]:
         candidates = self.candidates()
@@ -90,4 +87,5 @@ class Advice:
             return [*lines, "Recommended: leave speculation off."]
         if len(candidates) > 1 or verdicts == {"cannot tell"}:
             return [*lines, "No recommendation. More --repeats or --tokens may settle it."]
-        return [*lines, "Recommended:", f"  {self._flags(candidates[0])}"]
+        line = f"vllm serve {shlex.quote(self.serving.model)} {self._flags(candidates[0])}"
+        return [*lines, "Recommended:", f"  {line}"]

@@ -48,18 +48,19 @@ def _sweep(args: Namespace) -> "on_servers.Sweep | on_engines.Sweep | categories
     return on_engines.Sweep(args)
 
 
-def _files(args: Namespace) -> tuple[OutputFile, OutputFile]:
-    """For the plot, and for the figures so far."""
+def _files(args: Namespace) -> tuple[OutputFile, OutputFile, OutputFile]:
+    """For the plot, for that of a run which stops, and for the figures so far."""
     (plot := plot_file(args.plot)).check()
+    (partial_plot := plot_file(args.plot.with_suffix(".partial.svg"))).check()
     path = args.plot.with_suffix(".partial.json")
     if path.resolve() in [earlier.resolve() for earlier in args.earlier]:
         raise CouldNotRun(f"This run would replace {path}: rename it, or give another --plot.")
     (so_far := json_file(path, "a report of `ascend-spec bench`", "ascend-spec-bench")).check()
-    return plot, so_far
+    return plot, partial_plot, so_far
 
 
 def run(args: Namespace) -> Outcome:
-    (plot, so_far), sweep = _files(args), _sweep(args)
+    (plot, partial_plot, so_far), sweep = _files(args), _sweep(args)
     results, stopped, has_figures = sweep.results, None, False
     status(f"Plan: {sweep.plan()} Until it ends, the figures so far are in {so_far.path}.")
     try:
@@ -72,7 +73,8 @@ def run(args: Namespace) -> Outcome:
             raise
         stopped = f"{str(error) or 'Interrupted.'}\nThe figures so far are kept in {so_far.path}"
     results.is_whole = stopped is None
+    plot = plot if results.is_whole else partial_plot
     plot.write(results.plot())
-    if results.is_whole:
-        so_far.path.unlink(missing_ok=True)
-    return Outcome(results.is_whole, results.text(args.plot), results.data(), stopped)
+    for leftover in (so_far, partial_plot) if results.is_whole else ():
+        leftover.path.unlink(missing_ok=True)
+    return Outcome(results.is_whole, results.text(plot.path), results.data(), stopped)

@@ -11,9 +11,10 @@ from tqdm import tqdm
 
 from ascend_spec.observe.ranks import Ranks
 from ascend_spec.observe.runs import CouldNotRun, Drafter, Launch
-from ascend_spec.tools import engines, provenance
+from ascend_spec.tools import engines, options, provenance
 from ascend_spec.tools.bench import work
 from ascend_spec.tools.bench.results import Case, Results, Sample
+from ascend_spec.tools.bench.serving import Serving
 from ascend_spec.tools.output import status
 
 METER = "ascend_spec.observe.meter.Meter"
@@ -98,7 +99,8 @@ class Sweep:
         work.check_room(args, prepared.max_model_len)
         self._prompts = prepared.prompts
         flags, versions = provenance.without_secrets(args.flags), provenance.installed_versions()
-        self.results = Results(args.device, flags=flags, versions=versions)
+        serving = Serving(args.model, args.draft, options.method(args), flags)
+        self.results = Results(args.device, flags=flags, versions=versions, serving=serving)
 
     def plan(self) -> str:
         args = self._args

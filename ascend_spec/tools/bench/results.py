@@ -15,6 +15,7 @@ from ascend_spec.tools.bench.evidence import (
     shown,
     spread,
 )
+from ascend_spec.tools.bench.serving import Serving
 from ascend_spec.tools.output import table
 from ascend_spec.tools.output.plots import bar_chart
 
@@ -102,6 +103,7 @@ class Results:
     cases: dict[Case, dict[str, Series]] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
+    serving: Serving = field(default_factory=Serving)
     is_whole: bool = False
 
     def of(self, case: Case, drafter: str) -> Series:
@@ -145,7 +147,7 @@ class Results:
                 if not own[drafter].failure
             }
 
-        return Advice(speeds("ours"), speeds("plain"))
+        return Advice(speeds("ours"), speeds("plain"), self.serving)
 
     def data(self) -> dict[str, Any]:
         cases = [

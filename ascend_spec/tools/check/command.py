@@ -15,7 +15,7 @@ from ascend_spec.checkpoint.target import Target
 from ascend_spec.observe.hub import locate
 from ascend_spec.observe.runs import CouldNotRun, Verdict
 from ascend_spec.tools import options
-from ascend_spec.tools.check import wants_launch
+from ascend_spec.tools.check import oversights, wants_launch
 from ascend_spec.tools.check.line import Line
 from ascend_spec.tools.output import Outcome, status
 
@@ -73,7 +73,10 @@ def _judge_launch(line: Line) -> Verdict:
     from ascend_spec.tools import engines
 
     with _environment_with(line.environment):  # vLLM reads some of them as it is imported
-        return engines.call_once("judge_launch", line.words, line.environment)
+        verdict = Verdict(list(oversights.unlisted_plugin(os.environ)))
+        if not verdict.findings:
+            verdict = engines.call_once("judge_launch", line.words, line.environment)
+    return replace(verdict, findings=[*oversights.repeated_flags(line.words), *verdict.findings])
 
 
 def run(args: Namespace) -> Outcome:
