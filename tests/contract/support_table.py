@@ -50,7 +50,6 @@ FEATURES = {
 COLUMNS = {"0.23.0": [*FEATURES], "0.35.0": [name for name in FEATURES if name != "FlashComm"]}
 # What config.json calls a tiny target, where that is not the name of its family.
 MODEL_TYPES = {
-    ("qwen2", ""): "mimo",
     ("glm4_moe", "lite"): "glm4_moe_lite",
     ("deepseek_v32", "glm"): "glm_moe_dsa",
     ("deepseek_v32", "glm_shared"): "glm_moe_dsa",
@@ -84,6 +83,8 @@ def tested_json():
         for setup in _engines(release):
             own = table[release].setdefault(f"{setup.method} {_model_type(setup)}", set())
             own |= {name for name in columns if FEATURES[name][1](setup)}
+        # The tiny MiMo is typed as Qwen2, since the published type needs remote code.
+        table[release]["mtp mimo"] = table[release]["mtp qwen2"]
     return json.dumps(table, default=sorted, sort_keys=True, indent=1) + "\n"
 
 

@@ -60,5 +60,6 @@ ROWS = {
     Setup(**GLM, **DP, eager_draft=True): NOTHING,
     Setup(**MLA_DRAFT, variant="yarn", pcp=2): NOTHING,
     MROPE_SPLIT: NOTHING,
+    WithImages(family="qwen3_vl_moe"): NOTHING,
     Sliding(variant="middle"): NOTHING,
 }
