@@ -14,7 +14,7 @@ from vllm.utils.network_utils import get_open_port
 from tests.contract.rows.latent import NO_EXPERTS
 from tests.harness.engine import BLOCK, Request, Setup
 from tests.harness.hand_over import first_rows
-from tests.harness.probe import Probe
+from tests.harness.probe_v1 import Probe
 from tests.harness.workloads import prompt
 
 pytestmark = pytest.mark.emulated

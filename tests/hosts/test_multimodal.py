@@ -81,7 +81,7 @@ def test_token_indices_would_not_do(open_bench, setup):
 
 def _turn_by_token_index(wrong):
     """At the later positions. The engine's only worker is in this process."""
-    from ascend_spec.hosts.v1.rotary import _AtTargetPositions as Model
+    from ascend_spec.hosts.common.rotary import _AtTargetPositions as Model
 
     right = vars(Model).get("right", Model.rotary_positions)
 

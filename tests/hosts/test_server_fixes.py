@@ -433,7 +433,7 @@ def test_capture_sizes_that_the_user_gives_stand(tiny_pair):
 UNSPLIT = {"enable_prefix_caching": False, "enable_chunked_prefill": False}  # else blocks are 128
 
 
-@pytest.mark.skipif(RUNNER_V2, reason="these are refusals of large_blocks")
+@pytest.mark.skipif(RUNNER_V2, reason="these are refusals on 0.23")
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -446,7 +446,7 @@ UNSPLIT = {"enable_prefix_caching": False, "enable_chunked_prefill": False}  # e
     ],
 )
 def test_blocks_that_attention_cannot_read_are_refused(tiny_pair, changes, message):
-    with pytest.raises(EngineFailed, match=f"UnsupportedSetup: {message}"):
+    with pytest.raises(EngineFailed, match=f"(?s)UnsupportedSetup: .*{message}"):
         run_in_child(_config, _arguments(tiny_pair(Setup()), **UNSPLIT, **changes))
 
 

@@ -92,6 +92,12 @@ def test_an_option_that_needs_our_drafter_is_refused(arguments, speculation):
         run_in_child(create_config, arguments | own | {"async_scheduling": None})
 
 
+def test_more_drafts_than_the_hosts_attention_takes_are_refused(arguments):
+    more = {"speculative_config": NGRAM | {"num_speculative_tokens": 16}, "async_scheduling": None}
+    with pytest.raises(RuntimeError, match=r"(?s)UnsupportedSetup: .*more than 15 drafts"):
+        run_in_child(create_config, arguments | more)
+
+
 def two_prompts():
     return [Request(prompt(length), 12) for length in (9, 40)]
 

@@ -206,7 +206,7 @@ SHORT_YARN = {"rope_parameters": YARN | {"factor": 2.0}, "max_position_embedding
     [
         ("eagle3", {"sliding_window": 64, "use_sliding_window": False}, None),
         ("eagle3", {"rope_parameters": YARN}, None),
-        ("eagle3", {"sliding_window": 64}, "a draft with sliding-window attention"),
+        ("eagle3", {"sliding_window": 64}, None),
         ("eagle3", SHORT_YARN, None),
         ("eagle3", {"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "has 128 positions"),
         ("eagle", {"architectures": ["LlamaForCausalLM"]}, "This is an EAGLE3 draft"),

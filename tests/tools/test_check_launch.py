@@ -68,10 +68,9 @@ def test_every_cause_at_once(check, pair, tmp_path):
     config, weights = load(pair[1])
     del weights["d2t"]
     broken = save(tmp_path / "draft", config, weights)
-    flags = ("--kv-cache-dtype", "fp8", "--block-size", 64)
-    code, text = check(*ON, *flags, draft=broken)
+    code, text = check(*ON, "--kv-cache-dtype", "fp8", draft=broken, num_speculative_tokens=16)
     assert (code, text.count("fatal: ")) == (1, 3), text
-    for cause in ("not support --kv-cache-dtype fp8", "not support --block-size 64", "d2t is"):
+    for cause in ("not support --kv-cache-dtype fp8", "not support more than 15", "d2t is"):
         assert cause in text
 
 
@@ -91,7 +90,7 @@ def test_a_refusal_from_each_stage(check, flags, speculation, code, message):
 
 def test_a_pair_with_flags_is_a_launch(tool, pair):
     code, text = tool("check", "--model", pair[0], "--draft", pair[1], "-k", 16, "-tp", 2)
-    assert (code, "more than 15 drafts a step" in text, "plugin off" in text) == (0, True, False)
+    assert (code, "more than 15 drafts a step" in text, "plugin off" in text) == (1, True, False)
 
 
 def test_it_says_who_drafts_and_sees_the_lines_variables(tool, pair):

@@ -83,7 +83,7 @@ def test_keys_that_the_host_drops_are_honoured_as_in_the_reference(tool, pair, t
         (["--no-such-flag"], "unrecognized arguments: --no-such-flag"),
         (["--enforce-eager"], "These flags rule out a draft graph"),
         (["--speculative-config", '{"num_speculative_tokens": 2}'], "with -k"),
-        (["-k", 16], "the limit is 15"),
+        (["-k", 16], "more than 15 drafts a step"),
         (["--report", "absent/r.html"], "its folder is missing"),
     ],
 )

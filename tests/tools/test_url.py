@@ -96,7 +96,8 @@ def test_bench_keeps_what_it_has_when_a_server_dies(tool):
     assert text.index("2 timed runs, of 8 tokens in all") < text.index("broke off an answer: dead")
     (kept,) = json.loads(Path("ascend-spec-bench.partial.json").read_text())["servers"]
     assert (len(kept["cases"][0]["speeds"]), kept["acceptance_length_by_k"]) == (1, [1.75, 2.25])
-    code, text = tool("bench", "--earlier", "ascend-spec-bench.partial.json", *SMALL)
+    earlier = Path("ascend-spec-bench.partial.json").rename("earlier.json")
+    code, text = tool("bench", "--earlier", earlier, *SMALL)
     assert (code, "lacks some timings" in text) == (2, True)
 
 

@@ -28,6 +28,14 @@ def shared_refusals(config: VllmConfig) -> Iterator[Rule]:
     )
 
 
+def too_many_drafts(config: VllmConfig) -> Rule:
+    """The metadata builders of the host's usual attention backends assert it, once weights load."""
+    return (
+        config.num_speculative_tokens > MAX_POSITIONS,
+        f"more than {MAX_POSITIONS} drafts a step, which the host's attention cannot verify",
+    )
+
+
 def shared_limits(config: VllmConfig, only_values: Mapping[str, object]) -> Iterator[Rule]:
     """`only_values` has the speculative options of which our drafter takes one value."""
     spec, model, parallel = config.speculative_config, config.model_config, config.parallel_config

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from vllm.config import VllmConfig, set_current_vllm_config
+from vllm.config import ModelConfig, VllmConfig, set_current_vllm_config
 
 from ascend_spec.config import MAX_POSITIONS, Options
 from ascend_spec.hosts.common import traits
-from ascend_spec.hosts.common.support import Rule, shared_limits
+from ascend_spec.hosts.common.support import Rule, shared_limits, too_many_drafts
 
 HAS_LOOKUP_AFTER_ANY_LOOP = True
 _SPECULATORS = "vllm.v1.worker.gpu.spec_decode"
@@ -42,10 +42,15 @@ def limits(config: VllmConfig) -> Iterator[Rule]:
 
 
 def refusals(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
-    """Only the option `lookup` has any: what its kernel or the verifier could not follow."""
+    is_too_many, cause = too_many_drafts(config)
+    yield is_too_many and _backend(config, config.model_config) in _OUR_BACKENDS, cause
+    if config.speculative_config and Options.parse(config.additional_config).lookup:
+        yield from _against_the_lookup(config, limits)
+
+
+def _against_the_lookup(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
+    """What its kernel or the verifier could not follow."""
     spec = config.speculative_config
-    if spec is None or not Options.parse(config.additional_config).lookup:
-        return
     is_sampled = spec.draft_sample_method != "greedy"
     conflicts = {
         f"more than {MAX_POSITIONS} drafts a step": spec.num_speculative_tokens > MAX_POSITIONS,
@@ -80,22 +85,21 @@ def _attention(config: VllmConfig) -> Iterator[Rule]:
     quantised = (getattr(config.quant_config, f"enable_{kind}_quant", 0) for kind in ("c8", "fa"))
     is_plain = cache in ("auto", str(model.dtype).removeprefix("torch.")) and not any(quantised)
     yield not is_plain, "a quantised KV cache"
-    backend = _draft_backend(config)
+    backend = _backend(config, config.speculative_config.draft_model_config)
     yield backend not in _OUR_BACKENDS, f"the attention backend {backend}"
 
 
-def _draft_backend(config: VllmConfig) -> str:
+def _backend(config: VllmConfig, model: ModelConfig) -> str:
     """The host picks one by the chip, the models and the packages that are installed."""
     from vllm.platforms import current_platform
     from vllm.v1.attention.selector import AttentionSelectorConfig
 
-    draft = config.speculative_config.draft_model_config
     layer = AttentionSelectorConfig(
-        head_size=draft.get_head_size(),
+        head_size=model.get_head_size(),
         dtype=config.model_config.dtype,  # type: ignore[arg-type]
         kv_cache_dtype=config.cache_config.cache_dtype,  # type: ignore[arg-type]
         block_size=config.cache_config.block_size,
-        use_mla=draft.use_mla,
+        use_mla=model.use_mla,
         use_pcp=traits.splits_prompts(config),
     )
     with set_current_vllm_config(config):

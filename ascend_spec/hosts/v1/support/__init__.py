@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from vllm.config import VllmConfig
 
 from ascend_spec.hosts.common import traits
-from ascend_spec.hosts.common.support import Rule, shared_limits
+from ascend_spec.hosts.common.support import Rule, shared_limits, too_many_drafts
 
 HAS_LOOKUP_AFTER_ANY_LOOP = False
 ONLY_VALUES = {
@@ -38,6 +38,7 @@ def refusals(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
     if chip() not in ("A2", "A3"):
         return
     spec = config.speculative_config
+    yield too_many_drafts(config)
     yield (  # see the fix draft_slots
         limits and traits.splits_context(config) and spec.use_eagle(),
         "context parallelism with the host's own drafter, which garbles the output. It would "

@@ -15,6 +15,7 @@ from ascend_spec.hosts.v1.host_types import Runner
 from ascend_spec_graph.patching import temporarily
 
 RELIES_ON = (
+    "vllm_ascend.worker.model_runner_v1:NPUModelRunner._dummy_run",
     "vllm_ascend.attention.context_parallel.sfa_cp:AscendSFADCPMetadataBuilder._build_slot_mapping_replicated_view",
 )
 
