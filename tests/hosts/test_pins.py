@@ -13,8 +13,6 @@ from ascend_spec.hosts.common.sources import INSTALLED, Sources
 from tests import upgrade
 from tests.harness.engine import Setup, run_in_child
 
-pytestmark = pytest.mark.short
-
 STOCK = """
 class A:
     def f(self, x=1):

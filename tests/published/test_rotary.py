@@ -72,7 +72,7 @@ def past_the_stored_table():
 @pytest.mark.parametrize(
     "setup",
     [
-        pytest.param(QWEN3, marks=pytest.mark.short),
+        QWEN3,
         DEEPSEEK,
         pytest.param(VL, marks=slow),
         pytest.param(replace(QWEN3, overrides="with_a_gain", draft_keys=""), marks=slow),

@@ -46,7 +46,7 @@ def test_each_classic_fault_is_named(pair):
         assert clean.agreement().differences == []
         assert clean.agreement().equal_drafts > 20
         assert first_difference(engine, "rewrite_block_table", 1) == (0, 1, "block_table[0]", 0)
-        assert first_difference(engine, "rebind", "seq_lens") == (0, 0, "seq_lens", 13)
+        assert first_difference(engine, "rebind", "rejected") == (0, 0, "input_ids[0]", 13)
         assert first_difference(engine, "stale_padding", 2) == (None, 2, "slots[3]", -1)
 
 
