@@ -2,9 +2,13 @@
 
 vLLM runs Llama and Qwen2 through transformers' own code, whose ids are [1, tokens]. The sharded
 embedding takes their first size for the number of tokens. Here it gets them in one dimension.
+
+With --enable-prompt-embeds, a rank that has no token skips the embedding's collective, unless the
+model can be told its padded size. Those models cannot, so here they learn to.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from torch import Tensor
 from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmbedding
@@ -16,17 +20,28 @@ from ascend_spec.hosts.v2.host_types import Runner
 
 RELIES_ON = (
     "vllm_ascend.ops.vocab_parallel_embedding:AscendVocabParallelEmbedding._forward_with_token_exchange",
+    "vllm_ascend.worker.v2.model_states.default:AscendModelState.prepare_inputs_embeds",
 )
 
 is_needed = traits.splits_prompts
 
 
 def apply_to_models(runner: Runner) -> None:
+    model, exchanging = runner.model_state.model, []
     for layer in runner.model.modules():
         if isinstance(layer, VocabParallelEmbedding):
             _check_tied_shards(layer)
             if getattr(layer, "token_exchange_group", None) is not None:
                 around(layer, "_forward_with_token_exchange", _embed_flat)
+                exchanging.append(layer)
+    takes_embeddings = runner.model_config.enable_prompt_embeds
+    if takes_embeddings and exchanging and not hasattr(model, "set_embedding_num_tokens_padded"):
+        model.set_embedding_num_tokens_padded = partial(_tell_padded_size, exchanging)
+
+
+def _tell_padded_size(layers: list[VocabParallelEmbedding], rows: int) -> None:
+    for layer in layers:
+        layer.set_embedding_num_tokens_padded(rows)
 
 
 def _embed_flat(stock: Callable[[Tensor], Tensor], ids: Tensor) -> Tensor:
