@@ -10,6 +10,7 @@ import pytest
 
 from ascend_spec.reference.eagle3 import DenseEagle3
 from demo.server import DRAFT, POSITIONS, PROMPTS, serve, target_folder
+from tests.harness.engine import RUNNER_V2
 from tests.hosts.test_serve import reference_accepted_counts
 
 pytestmark = [pytest.mark.emulated, pytest.mark.usefixtures("like_hardware")]
@@ -73,9 +74,10 @@ def assert_streams_as_the_reference(server, reference, prompts, mode, ranks):
     assert len(workers) == ranks
     for worker in workers:
         assert worker["triton"]["_triton_rope"] > 0
-        # The host itself turns npugraph_ex off in any mode that has piecewise graphs.
+        # On 0.23 the host itself turns npugraph_ex off in any mode that has piecewise graphs.
+        is_compiled = mode == DECODE_ONLY or RUNNER_V2
         in_graphs = {model for model, captures in worker["npugraph_ex"].items() if captures}
-        assert in_graphs == ({"backbone", "eagle_head"} if mode == DECODE_ONLY else set())
+        assert in_graphs == ({"backbone", "eagle_head"} if is_compiled else set())
     return chats
 
 
