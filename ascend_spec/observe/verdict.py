@@ -66,8 +66,8 @@ def _missed_graphs(config: VllmConfig) -> Iterator[Finding]:
         yield Finding(
             "warning",
             "graphs",
-            f"The largest graph holds {held} requests, and a batch may have {full}. Add the capture "
-            f"size {full * width}, or leave the sizes to the plugin.",
+            f"The largest graph holds {held} requests, and a batch may have {full}. Add the "
+            f"capture size {full * width}, or leave the sizes to the plugin.",
         )
 
 

@@ -21,7 +21,7 @@ class JsonFlag:
 
     @classmethod
     def find(cls, name: str, words: Sequence[str]) -> "JsonFlag":
-        whole, dotted, others, rest = [], {}, [], iter(words)
+        whole, dotted, others, rest = [], dict[str, dict[str, Any]](), [], iter(words)
         for word in rest:
             spelling, *keys = word.partition("=")[0].split(".")
             if _SHORT.get(spelling, spelling.replace("_", "-")) != name:

@@ -145,7 +145,8 @@ def test_a_table_is_read_as_spreadsheets_save_it(read, capsys, separator, top):
         ("p.txt", "id, prompt\n1, Hello\n", ["Hello"]),
         (
             "p.yaml",
-            "# mine\n- 'Fix #4' # hard\n- C# or F#\n# more\n- id: 1 # x\n  Prompt: a\n- question: b",
+            "# mine\n- 'Fix #4' # hard\n- C# or F#\n# more\n"
+            "- id: 1 # x\n  Prompt: a\n- question: b",
             ["Fix #4", "C# or F#", "a", "b"],
         ),
     ],

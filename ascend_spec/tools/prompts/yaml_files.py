@@ -43,7 +43,7 @@ class _Loader(yaml.SafeLoader):
         return token
 
     def _check_text(self, event: yaml.ScalarEvent) -> None:
-        """YAML would drop these parts of an unquoted sentence."""
+        """Of the next event. YAML would drop these parts of an unquoted sentence."""
         has_tag = event.tag and not event.tag.startswith(_TAG)
         for applies, part in (
             (isinstance(event.end_mark, _BeforeAComment), "all from the `#` on as a comment"),
@@ -51,8 +51,7 @@ class _Loader(yaml.SafeLoader):
             (event.anchor, f"`&{event.anchor}` as an anchor"),
         ):
             if applies and not event.style:
-                place = self._text.place(event.end_mark.line + 1)
-                raise CouldNotRun(f"{place}: YAML takes {part}. Put the text in quotes.")
+                raise CouldNotRun(f"{self._start()}: YAML takes {part}. Put the text in quotes.")
 
     def _check_record(self, node: yaml.Node, place: str) -> None:
         """`- Question: why?` may be a sentence. A field's name is seldom typed with a capital."""

@@ -41,7 +41,7 @@ def apply_to_models(runner: Runner) -> None:
 
 def _tell_padded_size(layers: list[VocabParallelEmbedding], rows: int) -> None:
     for layer in layers:
-        layer.set_embedding_num_tokens_padded(rows)
+        layer.set_embedding_num_tokens_padded(rows)  # type: ignore[operator]
 
 
 def _embed_flat(stock: Callable[[Tensor], Tensor], ids: Tensor) -> Tensor:
