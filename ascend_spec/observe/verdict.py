@@ -18,7 +18,7 @@ from ascend_spec.checkpoint.files import UnreadableCheckpoint
 from ascend_spec.checkpoint.rules import Finding
 from ascend_spec.checkpoint.target import stored_embedding
 from ascend_spec.config import SECTION, Options, UnsupportedSetup
-from ascend_spec.hosts.common import engines, pair, who_drafts
+from ascend_spec.hosts.common import engines, pair, traits, who_drafts
 from ascend_spec.observe.arguments import serve_arguments
 from ascend_spec.observe.runs import CouldNotRun, Verdict
 
@@ -52,14 +52,14 @@ def judge(words: Sequence[str], environment: Mapping[str, str]) -> Verdict:
 
 def _missed_graphs(config: VllmConfig) -> Iterator[Finding]:
     """Of a launch whose target has decode graphs."""
-    compilation, scheduling = config.compilation_config, config.scheduler_config
+    compilation = config.compilation_config
     if not compilation.cudagraph_mode.has_full_cudagraphs():
         return
     if config.speculative_config.enforce_eager:
         message = '"enforce_eager" in the speculative config leaves the draft no graph: remove it.'
         yield Finding("warning", "graphs", message)
     width = config.num_speculative_tokens + 1
-    full = min(scheduling.max_num_seqs, scheduling.max_num_batched_tokens // width)
+    full = traits.most_decodes(config)
     held = compilation.max_cudagraph_capture_size // width
     # Under PCP on 0.35, a size is of one rank's share.
     if held * config.parallel_config.prefill_context_parallel_size < full:

@@ -50,6 +50,12 @@ def splits_context(config: VllmConfig) -> bool:
     return splits_prompts(config) or config.parallel_config.decode_context_parallel_size > 1
 
 
+def most_decodes(config: VllmConfig) -> int:
+    """The requests of a full batch, within the token budget."""
+    scheduling, rows = config.scheduler_config, config.num_speculative_tokens + 1
+    return min(scheduling.max_num_seqs, scheduling.max_num_batched_tokens // rows)
+
+
 def transfers_kv(config: VllmConfig) -> bool:
     return config.kv_transfer_config is not None
 

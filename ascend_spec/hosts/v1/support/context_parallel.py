@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from vllm.config import VllmConfig
 
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.support import Rule
 
 
 def refusals(config: VllmConfig) -> Iterator[Rule]:
-    parallel = config.parallel_config
-    if parallel.prefill_context_parallel_size * parallel.decode_context_parallel_size == 1:
+    if not traits.splits_context(config):
         return
     model, scheduler = config.model_config, config.scheduler_config
     # AscendAttentionCPImpl is given the window, and passes it to no op.
@@ -25,8 +25,7 @@ def refusals(config: VllmConfig) -> Iterator[Rule]:
     # Below this, padding the prompts can give a rank more rows than the target is compiled for.
     rows = scheduler.max_num_seqs * max(config.num_speculative_tokens + 1, 3)
     yield (
-        config.parallel_config.prefill_context_parallel_size > 1
-        and scheduler.max_num_batched_tokens < rows,
+        traits.splits_prompts(config) and scheduler.max_num_batched_tokens < rows,
         f"prefill context parallelism with --max-num-batched-tokens below {rows}: raise it, or "
         "lower --max-num-seqs",
     )

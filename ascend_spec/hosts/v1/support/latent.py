@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from vllm.config import VllmConfig
 
 from ascend_spec.checkpoint.formats import DraftConfig
+from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.support import Rule
 
 
@@ -37,8 +38,7 @@ def refusals(config: VllmConfig) -> Iterator[Rule]:
     heads = config.model_config.get_num_attention_heads(parallel)
     heads *= parallel.decode_context_parallel_size
     yield (  # only the unsharded backend pads them
-        parallel.prefill_context_parallel_size * parallel.decode_context_parallel_size > 1
-        and heads.bit_count() > 1,
+        traits.splits_context(config) and heads.bit_count() > 1,
         f"context parallelism with {heads} MLA heads on a rank: attention needs a power of two",
     )
 
