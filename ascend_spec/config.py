@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 SECTION = "ascend_spec"
 MAX_POSITIONS = 15  # the attention op takes at most 16 query rows for a decode
 LONGEST_WINDOW = 2**31 - 1  # the kernels count tokens in int32
+ON_BY_DEFAULT = ("lookup", "adaptive")
 
 
 class UnsupportedSetup(ValueError):
@@ -19,10 +20,13 @@ class Options:
     wait_for_lengths: bool = False
     draft_window: int | None = None
     check_host: bool = True
-    lookup: bool = False
+    # These two are on wherever they can apply, unless they are given.
+    lookup: bool | None = None
+    adaptive: bool | None = None
 
     def __post_init__(self) -> None:
-        for name in ("enabled", "audit", "wait_for_lengths", "check_host", "lookup"):
+        given = [name for name in ON_BY_DEFAULT if getattr(self, name) is not None]
+        for name in ("enabled", "audit", "wait_for_lengths", "check_host", *given):
             if not isinstance(value := getattr(self, name), bool):
                 raise UnsupportedSetup(f"{SECTION}.{name} must be true or false, not {value!r}.")
         window = self.draft_window

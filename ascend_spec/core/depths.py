@@ -33,7 +33,7 @@ def plan_graphs(most: int, batches: Collection[int], lookup_fills: bool) -> dict
     """
     graphs, spare = {Depth.of(most): sorted(batches)}, len(batches)
     full = max(batches, default=0)
-    least_each = min(spare, full.bit_length())  # so that padding doubles a batch at worst
+    least_each = min(spare, max(full.bit_length() - 1, 2))  # about one for each doubling
     small = [size for size in _SMALL_BATCHES if size <= full]
     if lookup_fills and most > _PASSES_BESIDE_THE_LOOKUP and spare >= 3 * least_each + len(small):
         graphs[Depth(most, _PASSES_BESIDE_THE_LOOKUP)] = small

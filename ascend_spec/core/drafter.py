@@ -200,12 +200,13 @@ class Drafter:
         return any((graph.shape, graph.passes) == (shape, passes) for graph in self.graphs)
 
     def _graph_for(self, decodes: Shape | None, passes: int) -> Captured | None:
-        """A step that needs no draft takes any graph of its width, and throws the drafts away."""
+        """With a fixed K, a step that needs no draft takes any graph, and throws the drafts away."""
         if decodes is None:
             return None
+        takes_any = not passes and all(graph.passes for graph in self.graphs)
         for graph in self.graphs:
             holds = graph.shape.reqs >= decodes.reqs and graph.shape.width == decodes.width
-            if holds and passes in (0, graph.passes):
+            if holds and (takes_any or passes == graph.passes):
                 return graph
         return None
 

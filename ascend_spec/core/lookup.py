@@ -4,6 +4,7 @@ The CPU only says which row of the history is whose, and uploads the text of a r
 """
 
 from collections.abc import Callable, Sequence, Set
+from functools import partial
 
 import numpy as np
 import torch
@@ -51,8 +52,15 @@ class Lookup:
         values[HEADER:] = np.clip(tokens, 0, self._vocab_size - 1)
         self.history[row, : len(staged)].copy_(staged, non_blocking=True)
 
+    def pass_over(self, row: int) -> None:
+        """That row's request takes the model's drafts alone."""
+        self.history[row, : SOURCE + 1].fill_(-1)
+
     def revise(self, verdict: Verdict, target_ids: Tensor, drafts: Tensor, guesses: int) -> None:
-        """In `drafts`, [reqs, D], the model has made the first `guesses`. -1 stands for none."""
+        """In `drafts`, [reqs, D], the model has made the first `guesses`. -1 stands for none.
+
+        The others become the lookup's, whichever source wins.
+        """
         torch.ops.ascend_spec.lookup_drafts(
             *(verdict.plan, verdict.next_ids, verdict.rejected, target_ids),
             *(self.history, self.tallies, drafts),
@@ -72,11 +80,15 @@ class Lookup:
         modelled, found = (headers[:, at : at + count] for at in (_MODEL_GUESSES, _LOOKUP_GUESSES))
         return modelled, found.masked_fill(headers[:, _MATCH, None] == 0, -1)
 
-    def counts(self) -> SourceCounts:
-        """It waits for the step that is on the device."""
-        totals = self.tallies.cpu().sum(dim=0).tolist()
-        drafted, accepted = (dict(zip(_SOURCES, each, strict=True)) for each in totals)
-        return {"drafted_tokens": drafted, "accepted_tokens": accepted}
+    def counts(self) -> Callable[[], SourceCounts]:
+        """Issues their download. Call the result once the device has got that far."""
+        return partial(_by_source, self.tallies.to("cpu", non_blocking=True))
+
+
+def _by_source(tallies: Tensor) -> SourceCounts:
+    totals = tallies.sum(dim=0).tolist()
+    drafted, accepted = (dict(zip(_SOURCES, each, strict=True)) for each in totals)
+    return {"drafted_tokens": drafted, "accepted_tokens": accepted}
 
 
 class SlotsByName:

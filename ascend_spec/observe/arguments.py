@@ -40,7 +40,9 @@ def engine_arguments(launch: Launch) -> EngineArgs:
     if launch.drafter == "ours":
         if not isinstance(options, dict) or options.get("enabled") is False:
             raise CouldNotRun(f"The tools switch the plugin on themselves: {SECTION}={options!r}.")
-        additional[SECTION] = {"enabled": True} | options
+        if options.get("adaptive") and launch.options.get("adaptive") is False:
+            raise CouldNotRun("The tools fix K themselves, with -k: leave the option adaptive out.")
+        additional[SECTION] = {"enabled": True} | launch.options | options
     return replace(
         given,
         speculative_config=_speculation(launch, given.speculative_config or {}),

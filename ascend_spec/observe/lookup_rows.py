@@ -21,7 +21,11 @@ class LookupRow(DraftRow):
     ) -> "LookupRow":
         """`row` has the drafts that the runner got. A guess of -1 stands for no match."""
         return cls(
-            **vars(replace(row, drafts=list(map(int, modelled[: len(row.drafts)])))),
+            **vars(
+                replace(
+                    row, drafts=[int(token) for token in modelled[: len(row.drafts)] if token >= 0]
+                )
+            ),
             looked_up=[int(token) for token in looked_up if token >= 0],
             proposed=row.drafts,
             is_blind=bool(is_blind),
@@ -36,14 +40,20 @@ def misdrafted(
     rows: Sequence[DraftRow], text: list[int]
 ) -> Iterator[tuple[DraftRow, str, list[int], list[int]]]:
     """The rows of one request on one rank that differ from the reference: in what, and how."""
+    found = [row for row in rows if isinstance(row, LookupRow)]
     chooser, last = Chooser(), None
-    for row in rows:
-        if not isinstance(row, LookupRow) or row.known > len(text):
+    for row in rows if found else ():
+        before = row.computed + row.scheduled - row.offered
+        if not before < row.known <= len(text):
             continue
-        if last != (row.step - 1, row.computed + row.scheduled - row.offered):
-            chooser = Chooser(is_blind=row.is_blind)  # it has joined, or has been reset
+        if last != (row.step - 1, before):  # it has joined, or has been reset
+            chooser = Chooser(is_blind=found[0].is_blind)
         last = (row.step, row.known)
-        wanted = chooser.step(text[: row.known], row.drafts, len(row.looked_up))
+        if not isinstance(row, LookupRow):  # a step with no drafts
+            chooser.step(text[: row.known], [])
+            continue
+        most = max(len(row.looked_up), len(row.proposed))
+        wanted = chooser.step(text[: row.known], row.drafts, most)[: len(row.proposed)]
         if row.looked_up != chooser.looked_up:
             yield row, "the lookup's guess", row.looked_up, chooser.looked_up
         elif row.proposed != wanted:

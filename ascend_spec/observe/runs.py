@@ -63,6 +63,7 @@ class Launch:
     eager: bool = False
     observer: str = ""  # a worker extension class
     defaults: dict[str, object] = field(default_factory=dict)  # engine arguments, unless in `flags`
+    options: dict[str, object] = field(default_factory=dict)  # the plugin's, likewise
 
 
 @dataclass(frozen=True)

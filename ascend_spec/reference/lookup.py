@@ -57,13 +57,15 @@ class Chooser:
     def step(self, text: Sequence[int], modelled: Sequence[int], most: int = 0) -> list[int]:
         """The drafts that follow `text`, given the model's, among which -1 is none.
 
-        The text holds this step's tokens. The lookup guesses `most`, if the model has made fewer.
+        The text holds this step's tokens. If the model has made fewer than `most`, the others are
+        the lookup's, or 0 with no match. If it has made none, nothing is looked up.
         """
         self._learn(text[self._known :])
-        self._known, self._modelled = len(text), modelled
-        self._match, self.looked_up = look_up(text[-self.reach :], most or len(modelled))
+        self._known, self._modelled, most = len(text), list(modelled), most or len(modelled)
+        self._match, self.looked_up = look_up(text[-self.reach :], most) if modelled else (0, [])
         self.source = "lookup" if self._prefers_lookup() else "model"
-        return list(self.looked_up[: len(modelled)] if self.source == "lookup" else modelled)
+        own = self._modelled if self.source == "model" else []
+        return own + (self.looked_up or [0] * most)[len(own) :]
 
     def _learn(self, gained: Sequence[int]) -> None:
         """Each source is judged up to its first wrong guess, whichever of them was verified."""

@@ -6,6 +6,7 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from ascend_spec.tools.output import status
 _NAMES = {"ours": "ascend-spec", "stock": "the stock drafter", "plain": "plain decoding"}
 # On a CPU, start-up time grows with the number of graphs.
 _SMALL_ENOUGH_TO_EMULATE: dict[str, object] = {"max_num_seqs": 8, "max_num_batched_tokens": 512}
+# A verdict on the draft must not depend on the load, or on how much the text repeats itself.
+_THE_DRAFT_ALONE: dict[str, object] = {"adaptive": False, "lookup": False}
 
 
 @functools.cache
@@ -33,7 +36,8 @@ def _log() -> Path:
 def launch_from(args: Namespace, positions: int) -> Launch:
     defaults = _SMALL_ENOUGH_TO_EMULATE if args.device == "emulated" else {}
     method = options.method(args)
-    return Launch(args.model, args.draft, positions, method, args.flags, defaults=defaults)
+    launch = Launch(args.model, args.draft, positions, method, args.flags, defaults=defaults)
+    return replace(launch, options=_THE_DRAFT_ALONE)
 
 
 def call_once(function: str, *args: object) -> Any:

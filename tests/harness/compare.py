@@ -45,7 +45,7 @@ def offered_ids(step, row):
     return [int(x) for x in step["offered_ids"][start : start + step["offered"][row]] if x >= 0]
 
 
-def drafts_by_request(run):
+def drafts_by_request(run, with_empty=False):
     """Rebuilt from the sampler's tokens alone, with none of the drafter's own bookkeeping."""
     generated = [[] for _ in run.requests]
     drafts = [[] for _ in run.requests]
@@ -65,7 +65,8 @@ def drafts_by_request(run):
             scheduled, slots = step["scheduled"][row], step["offered"][row]
             sizes = (before + slots - scheduled, scheduled, slots, before + len(sampled))
             ids = step["drafts"][row].astype(int).tolist()
-            if not ids:  # runner V2 drafts nothing in a step that is every request's last
+            if not ids:  # K was 0, or on runner V2 the step was every request's last
+                drafts[index] += [Draft(DraftRow(number, 0, index, *sizes, ids))] * with_empty
                 continue
             logits = [] if step["logits"] is None else list(step["logits"][row])
             own = DraftRow(number, 0, index, *sizes, ids, logits=logits)
@@ -112,7 +113,7 @@ def _assert_prompt_logprobs(run, reference, dtype):
 
 def assert_exact(run, reference, setup):
     """Returns how often each accepted count occurred."""
-    drafts = [draft for own in drafts_by_request(run) for draft in own]
+    drafts = [draft for own in drafts_by_request(run, with_empty=True) for draft in own]
     limits = Limits(setup.max_len, setup.window, setup.span)
     found = _assert_no_fault(run, [draft.row for draft in drafts], reference, limits, setup.dtype)
     assert found.compared_drafts or max(map(len, run.outputs)) == 1, "no draft was compared"

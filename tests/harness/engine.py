@@ -144,6 +144,7 @@ class Setup:
         """Small enough that a few requests overflow the token budget, the graphs and the cache."""
         window = self.k + 1
         options = {"enabled": self.plugin, "audit": self.audit, "draft_window": self.window}
+        options |= {"lookup": False, "adaptive": False}  # their own set-ups switch them on
         additional = {"ascend_spec": options | {"wait_for_lengths": self.wait_for_lengths}}
         additional |= ASCEND_SETTINGS[self.ascend]
         return {

@@ -20,6 +20,10 @@ class Probe(SharedProbe):
         with torch.inference_mode(), graph_capture(self.device):
             self.own_drafter().capture_decodes(shape, passes)
 
+    def count_graphs(self):
+        """The target's and the draft's, of decodes."""
+        return len(self.model_runner.cudagraph_manager.graphs), len(self.own_drafter().core.graphs)
+
     def real_blocks(self, cache):
         return cache[1:]  # the runner clears block 0 after a dummy run
 

@@ -31,6 +31,7 @@ class Talk:
     skill: float = 0.5
     chooser: Chooser | None = None
     drafts: list = field(default_factory=list)
+    passes: int = 0  # of the model, for those drafts
     in_prompt: bool = False
     silence: float = 0  # how often the model runs out of guesses, as an n-gram drafter does
 
@@ -51,7 +52,7 @@ class Rig:
 
     def step(self, talks, restarted=frozenset(), passes=None):
         """Verifies each request's drafts, and holds the next ones to the reference."""
-        drafter, count, passes = self.drafter, len(talks), passes or self.k
+        drafter, count, passes = self.drafter, len(talks), self.k if passes is None else passes
         offered = np.array([len(talk.drafts) for talk in talks])
         computed = np.array([talk.known - 1 for talk in talks])
         known_next = np.array([7 if talk.in_prompt else -1 for talk in talks])
@@ -74,17 +75,17 @@ class Rig:
                 assert drafts == own
                 continue
             talk.chooser = talk.chooser or Chooser(*self.policy)
-            drafts, text = drafts[:passes], talk.script[: talk.known]
-            assert drafts == talk.chooser.step(text, own[:passes], self.k)
+            assert drafts == talk.chooser.step(talk.script[: talk.known], own[:passes], self.k)
             assert guess == (talk.chooser.looked_up or [-1] * self.k)
-            talk.drafts = drafts
+            talk.drafts, talk.passes = drafts[: self.random.choice([passes, self.k])], passes
         self.steps += 1
 
     def _verify(self, talk):
         accepted = shared_start(talk.drafts, talk.script[talk.known :])
-        if talk.chooser:
-            self.drafted[talk.chooser.source] += sum(token >= 0 for token in talk.drafts)
-            self.accepted[talk.chooser.source] += accepted
+        for at, token in enumerate(talk.drafts if talk.chooser else ()):
+            source = talk.chooser.source if at < talk.passes else "lookup"
+            self.drafted[source] += token >= 0
+            self.accepted[source] += at < accepted
         gained = talk.script[talk.known : talk.known + accepted + 1]
         talk.known += len(gained)
         return gained + [-1] * (self.k - accepted)
@@ -135,7 +136,7 @@ def test_random_traffic_gets_the_references_drafts(monkeypatch, k, reach, cores,
             elif rng.random() < 0.1:  # a grammar drops some
                 del talk.drafts[rng.randrange(k) :]
         batch = rng.sample(batch, len(batch)) if rng.random() < 0.3 else batch
-        rig.step(batch, restarted, passes=rng.choice([k, k, rng.randint(1, k)]))
+        rig.step(batch, restarted, passes=rng.choice([k, k, rng.randint(0, k)]))
     report = rig.drafter.stats.report()
     assert (report["drafted_tokens"], report["accepted_tokens"]) == (rig.drafted, rig.accepted)
     assert min(rig.accepted["model"], rig.accepted["lookup"]) > 5
@@ -162,6 +163,13 @@ def test_a_dummy_run_changes_nothing():
     rig.drafter.buffers.tokens.fill_(5)
     rig.drafter.publish(rig.shape, 3)
     assert [each.tolist() for each in kept] == before
+
+
+def test_the_drafts_past_the_models_are_the_lookups():
+    text = [1, 2, 3, 4, 5, 6, 9, 1, 2]
+    assert Chooser().step(text, [3, 4], 4) == [3, 4, 5, 6]
+    assert Chooser().step(text, [7, 4], 4) == [7, 4, 5, 6]
+    assert Chooser().step([*text, 8], [7, 4], 4) == [7, 4, 0, 0]
 
 
 def test_a_placeholder_past_the_vocabulary_is_never_drafted():

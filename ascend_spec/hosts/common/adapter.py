@@ -1,7 +1,7 @@
 """Picks the adapter for the installed vLLM and vllm-ascend.
 
 An adapter is a package with the modules `install` (its hooks), `support` (its limits and
-refusals), `offline` (how the tools start its engine), `watch` (what they may see of a worker) and
+refusals), `obstacles` (what keeps a default option off), `offline` (how the tools start its engine), `watch` (what they may see of a worker) and
 `assumes` (what `doctor` tests for it). Its folder `fixes` corrects its host's own faults.
 """
 

@@ -8,6 +8,11 @@ class Decision:
     positions: int  # 0 with no speculative config
     limits: tuple[str, ...]  # what keeps our drafter from this launch
     is_tested: bool
+    why_off: dict[str, tuple[str, ...]]  # of `lookup` and `adaptive`. Empty for one that is on
+
+    @property
+    def options(self) -> dict[str, bool]:
+        return {name: not causes for name, causes in self.why_off.items()}
 
     @property
     def drafter(self) -> str:
@@ -20,4 +25,14 @@ class Decision:
             f"ascend-spec's drafter does not take {'; '.join(self.limits)}.",
             "none": "Nothing drafts, as there is no speculative config. ascend-spec's fixes apply.",
         }
-        return f"{who[self.drafter]} This combination is {'' if self.is_tested else 'un'}tested."
+        tested = f"This combination is {'' if self.is_tested else 'un'}tested."
+        return " ".join([who[self.drafter], tested, *(self._options() if self.positions else ())])
+
+    def _options(self) -> tuple[str, str]:
+        fixed, unsearched = ("; ".join(self.why_off[name]) for name in ("adaptive", "lookup"))
+        return (
+            f"K stays fixed, because of {fixed}."
+            if fixed
+            else f"K adapts to the load, from 0 to {self.positions}.",
+            f"The lookup is off, because of {unsearched}." if unsearched else "The lookup is on.",
+        )

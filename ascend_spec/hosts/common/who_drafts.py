@@ -8,8 +8,8 @@ from itertools import chain
 
 from vllm.config import VllmConfig
 
-from ascend_spec.config import Options, UnsupportedSetup
-from ascend_spec.hosts.common import adapter, pair, tested
+from ascend_spec.config import ON_BY_DEFAULT, Options, UnsupportedSetup
+from ascend_spec.hosts.common import adapter, defaults, pair, tested
 from ascend_spec.hosts.common.decision import Decision
 from ascend_spec.hosts.common.support import Rule, causes, shared_refusals
 
@@ -20,7 +20,9 @@ def decide(config: VllmConfig) -> Decision:
     """Raises UnsupportedSetup for a launch that is known to go wrong, or has an option in vain."""
     limits, support = _limits(config), adapter.load("support")
     is_ours = config.speculative_config is not None and not limits
-    rules = chain(shared_refusals(config), support.refusals(config, limits))
+    rules = chain(
+        shared_refusals(config), support.refusals(config, limits), defaults.refusals(config, limits)
+    )
     if refused := causes(chain(rules, () if is_ours else _options_in_vain(config, limits))):
         raise UnsupportedSetup(
             "ascend-spec does not support:\n"
@@ -28,11 +30,17 @@ def decide(config: VllmConfig) -> Decision:
             + "Change that, or switch the plugin off."
         )
     positions = config.num_speculative_tokens
-    return Decision(positions, tuple(limits), is_ours and tested.covers(config))
+    off = {name: defaults.why_off(name, config, limits) for name in ON_BY_DEFAULT}
+    return Decision(positions, tuple(limits), is_ours and tested.covers(config), off)
 
 
 def we_do(config: VllmConfig) -> bool:
     return config.speculative_config is not None and not _limits(config)
+
+
+def has(option: str, config: VllmConfig) -> bool:
+    """One of those that are on by default."""
+    return not defaults.why_off(option, config, _limits(config))
 
 
 def _limits(config: VllmConfig) -> list[str]:
@@ -47,10 +55,9 @@ def _limits(config: VllmConfig) -> list[str]:
 
 def _options_in_vain(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
     options = Options.parse(config.additional_config)
+    names = ["draft_window", "audit", "wait_for_lengths"]
+    why = f"it needs ascend-spec's drafter, which does not take {'; '.join(limits)}"
     if config.speculative_config is None:
-        why, serves_lookup = "there is no speculative config", False
-    else:
-        why = f"it needs ascend-spec's drafter, which does not take {'; '.join(limits)}"
-        serves_lookup = adapter.load("support").HAS_LOOKUP_AFTER_ANY_LOOP
-    for name in ("draft_window", "audit", "wait_for_lengths", *["lookup"] * (not serves_lookup)):
+        why, names = "there is no speculative config", [*names, *ON_BY_DEFAULT]
+    for name in names:
         yield getattr(options, name), f"the option {name} here, since {why}"

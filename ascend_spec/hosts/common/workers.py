@@ -6,6 +6,7 @@ from typing import Any
 from vllm.logger import logger
 
 from ascend_spec.hosts.common import fixing, pair, who_drafts
+from ascend_spec.hosts.common.reports import WorkerReports
 
 
 def prepare(worker: Any, relied_on: Iterable[str]) -> None:
@@ -16,4 +17,5 @@ def prepare(worker: Any, relied_on: Iterable[str]) -> None:
         logger.warning(left_out)
     pair.check_in_worker(config)
     fixing.apply_to_worker(worker)
+    WorkerReports(worker)
     logger.info("%s", decision)

@@ -13,6 +13,7 @@ from ascend_spec.core.buffers import TargetBuffers
 from ascend_spec.core.kv_layout import KVLayout
 from ascend_spec.core.lookup import SlotsByName
 from ascend_spec.core.step import FROM_SAMPLER, Shape, Sizes, StepPlan
+from ascend_spec.hosts.common.measured import is_measured
 from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep
 
@@ -83,11 +84,14 @@ def split_plan(runner: Runner, target: "AscendCommonAttentionMetadata") -> StepP
 
 
 def request_slots(
-    runner: Runner, step: ScheduledStep, plan: StepPlan, slots: SlotsByName
+    runner: Runner, step: ScheduledStep, plan: StepPlan, slots: SlotsByName, is_default: bool
 ) -> np.ndarray:
     """A request that joins has all its tokens on the CPU, even under async scheduling."""
     ids = runner.input_batch.req_ids
-    names: list[str | None] = list(ids)
+    names: list[str | None] = [
+        None if is_default and is_measured(runner.requests[name].sampling_params) else name
+        for name in ids
+    ]
     for index in runner.discard_request_indices.np[: runner.num_discarded_requests]:
         names[index] = None
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import wrapt
 
-from ascend_spec.hosts.common import fixing
+from ascend_spec.hosts.common import engine_core, fixing
 from ascend_spec.hosts.common.switch import hook, is_on
 from ascend_spec.hosts.v1.host_types import Runner, Worker
 
@@ -31,16 +31,18 @@ def admit_our_key() -> None:
 
 def install() -> None:
     hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
+    engine_core.install()
     fixing.install("vllm.entrypoints.openai.api_server")
 
 
 def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "VllmConfig":
     """In the front end, with the plugin on. vLLM may yet fork, so this starts no thread."""
-    from ascend_spec.hosts.common import pair, who_drafts
+    from ascend_spec.hosts.common import default_k, pair, who_drafts
     from ascend_spec.hosts.v1.support import sliding
 
     given = dict(engine_args.speculative_config or {})
-    config = create()
+    with default_k.filled_in(engine_args, may_adapt=lambda *launch: False):
+        config = create()
     if engine_args.disable_hybrid_kv_cache_manager is None:
         sliding.keep_the_draft_in_one_group(config)
     is_ours = who_drafts.decide(config).drafter == "ours"
@@ -50,6 +52,10 @@ def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "Vl
     pair.check_in_front_end(config)
     fixing.apply_to_front_end(config)
     return config
+
+
+def pace(core: object, scheduler: object) -> None:
+    """This host's K is fixed."""
 
 
 def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwargs: dict) -> None:
@@ -65,7 +71,6 @@ def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwar
         quantised.warn_in_worker(config)
         pair.complete_draft_config(config)
     _wrap_runners()
-    worker.ascend_spec_stats = lambda: worker.model_runner.draft_stats().report()
 
 
 @functools.cache

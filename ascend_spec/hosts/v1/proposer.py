@@ -20,7 +20,7 @@ from ascend_spec.core.drafter import Drafter
 from ascend_spec.core.lookup import Lookup, SlotsByName
 from ascend_spec.core.seams import Setting
 from ascend_spec.core.step import Shape, Sizes
-from ascend_spec.hosts.common import fixing, pair, rotary
+from ascend_spec.hosts.common import fixing, pair, rotary, who_drafts
 from ascend_spec.hosts.common.loading import load_watched
 from ascend_spec.hosts.common.padding import PiecewiseInputs
 from ascend_spec.hosts.v1 import batch, whole_draft
@@ -61,7 +61,7 @@ class AscendSpecProposer(AscendEagleProposer):
         self._draft_model = family(self.model)
         self._lookup: Lookup | None = None
         self._slots: SlotsByName | None = None
-        if self.options.lookup:
+        if who_drafts.has("lookup", self.vllm_config):
             runner = self.runner
             limits = (runner.max_num_reqs, runner.max_model_len, runner.input_batch.vocab_size)
             self._lookup = Lookup(*limits, self.device)
@@ -149,7 +149,9 @@ class AscendSpecProposer(AscendEagleProposer):
         start, runner, drafter = time.perf_counter(), self.runner, self.core
         plan = batch.step_plan(runner).within_window(drafter.sizes)
         if self._slots:
-            plan = replace(plan, slots=batch.request_slots(runner, scheduled, plan, self._slots))
+            is_default = self.options.lookup is None
+            slots = batch.request_slots(runner, scheduled, plan, self._slots, is_default)
+            plan = replace(plan, slots=slots)
         drafter.buffers.upload(plan)
         gained = drafter.buffers.accept(sampled, drafter.sizes.vocab_size)
         runner._copy_valid_sampled_token_count(*gained)

@@ -8,14 +8,21 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from vllm.config import VllmConfig
+from vllm.distributed import get_pcp_group, get_tp_group
+from vllm.logger import logger
 from vllm.v1.core.sched.output import NewRequestData
 from vllm.v1.worker.gpu.cudagraph_utils import BatchExecutionDescriptor, CudaGraphManager
 
+from ascend_spec import ops
+from ascend_spec.build import BuildError
 from ascend_spec.config import Options
 from ascend_spec.core.lookup import NO_ROW, SOURCE, Lookup
 from ascend_spec.core.stats import DraftStats
 from ascend_spec.core.step import FROM_SAMPLER, StepPlan
 from ascend_spec.core.verdict import Verdict
+from ascend_spec.hosts.common import who_drafts
+from ascend_spec.hosts.common.measured import is_measured
 from ascend_spec.hosts.common.wrapping import around, then
 from ascend_spec.hosts.v2 import batch
 from ascend_spec.hosts.v2.host_types import Batch, Runner
@@ -34,12 +41,16 @@ class SlotLookup(Lookup):
         is_sampled = runner.speculative_config.draft_sample_method == "probabilistic"
         limits = (runner.max_num_reqs, runner.max_model_len, runner.vocab_size)
         super().__init__(*limits, runner.device, is_blind=is_sampled)
+        self._is_default = Options.parse(runner.vllm_config.additional_config).lookup is None
         self._fresh: set[int] = set()  # rows that have had no step since they were written
 
     def add_request(self, stock: Callable[..., None], slot: int, request: NewRequestData) -> None:
         """It has arrived, or has come back from a preemption."""
         stock(slot, request)
-        self.start(slot, request.prefill_token_ids or ())
+        if self._is_default and is_measured(request.sampling_params):
+            self.pass_over(slot)
+        else:
+            self.start(slot, request.prefill_token_ids or ())
         self._fresh.add(slot)
 
     def note_step(self, plan: StepPlan) -> None:
@@ -53,6 +64,22 @@ class SlotLookup(Lookup):
         self.rows = rows
 
 
+def _has_lookup(config: VllmConfig, is_ours: bool) -> bool:
+    """The host's loop needs no kernel of ours, so a default does not stop a launch for lack of one."""
+    is_on = who_drafts.has("lookup", config)
+    if not is_on or is_ours or Options.parse(config.additional_config).lookup:
+        return is_on
+    has_kernel = torch.ones(1)
+    try:
+        ops.load()
+    except (BuildError, RuntimeError) as error:
+        logger.warning("The lookup is off after all, because its kernel is lacking: %s", error)
+        has_kernel.zero_()
+    for ranks in (get_tp_group(), get_pcp_group()):  # which must all draft alike
+        torch.distributed.all_reduce(has_kernel, torch.distributed.ReduceOp.MIN, ranks.cpu_group)
+    return bool(has_kernel)
+
+
 class AfterDrafts:
     """Our own drafter counts its steps itself, and has the lookup inside its graph."""
 
@@ -60,7 +87,7 @@ class AfterDrafts:
         self._runner, self._speculator, self._is_ours = runner, runner.speculator, is_ours
         self._host_stats, self._replayed = DraftStats(), list[BatchExecutionDescriptor]()
         self.lookup: SlotLookup | None = None
-        if Options.parse(runner.vllm_config.additional_config).lookup:
+        if _has_lookup(runner.vllm_config, is_ours):
             self.lookup = SlotLookup(runner)
             self._host_stats.by_source = self.lookup.counts
             self._verdict = Verdict.for_requests(runner.max_num_reqs, runner.device)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import wrapt
 
-from ascend_spec.config import SECTION
-from ascend_spec.hosts.common import fixing
+from ascend_spec.config import SECTION, Options
+from ascend_spec.core.depths import Depth
+from ascend_spec.hosts.common import engine_core, fixing
 from ascend_spec.hosts.common.switch import hook, is_on
 from ascend_spec.hosts.common.wrapping import around, then
 from ascend_spec.hosts.v2.host_types import Runner, Worker
@@ -15,7 +16,11 @@ from ascend_spec_graph.patching import temporarily
 
 if TYPE_CHECKING:
     from vllm import EngineArgs
-    from vllm.config import VllmConfig
+    from vllm.config import ModelConfig, VllmConfig
+    from vllm.v1.core.sched.scheduler import Scheduler
+    from vllm.v1.engine.core import EngineCore
+
+    from ascend_spec.hosts.v2.pacing import Widening
 
 _OF_ANY_LAUNCH = (
     "vllm_ascend.worker.v2.model_runner:NPUModelRunner.load_model",
@@ -42,14 +47,21 @@ _OF_OUR_DRAFTER = (
     "vllm_ascend.worker.v2.pcp_manager:AscendPCPManager.build_attention_context",
     "vllm_ascend.worker.v2.pcp_manager:AscendPCPManager.partition_batch",
 )
-RELIES_ON = (*_OF_ANY_LAUNCH, *_OF_ANY_SPECULATOR, *_OF_OUR_DRAFTER)
+OF_ADAPTING = (  # if one has changed, K stays fixed
+    "vllm.config.vllm:VllmConfig.get_decode_cudagraph_query_lens",
+    "vllm.v1.core.sched.async_scheduler:AsyncScheduler._update_after_schedule",
+    "vllm.v1.core.sched.scheduler:Scheduler._request_remaining_blocks",
+    "vllm.v1.core.sched.scheduler:Scheduler.schedule",
+    "vllm.v1.worker.gpu.cudagraph_utils:CudaGraphManager._init_candidates",
+)
+RELIES_ON = (*_OF_ANY_LAUNCH, *_OF_ANY_SPECULATOR, *_OF_OUR_DRAFTER, *OF_ADAPTING)
 
 
 def relied_on(config: "VllmConfig") -> tuple[str, ...]:
     from ascend_spec.hosts.common import who_drafts
 
     if who_drafts.we_do(config):
-        return RELIES_ON
+        return (*_OF_ANY_LAUNCH, *_OF_ANY_SPECULATOR, *_OF_OUR_DRAFTER)
     return _OF_ANY_LAUNCH + (_OF_ANY_SPECULATOR if config.speculative_config else ())
 
 
@@ -60,18 +72,40 @@ def admit_our_key() -> None:
 def install() -> None:
     hook("vllm.v1.worker.worker_base", "WorkerBase.__init__", _prepare_worker)
     hook("vllm.config.vllm", "VllmConfig._limit_max_model_len_to_draft", _keep_context)
+    engine_core.install()
     fixing.install("vllm.entrypoints.launchers.api_server.entry")
 
 
 def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "VllmConfig":
     """In the front end, with the plugin on. vLLM may yet fork, so this starts no thread."""
-    from ascend_spec.hosts.common import pair, who_drafts
+    from ascend_spec.hosts.common import default_k, pair, who_drafts
 
-    config = create()
+    with default_k.filled_in(engine_args, _may_adapt):
+        config = create()
     who_drafts.decide(config)
     pair.check_in_front_end(config)
     fixing.apply_to_front_end(config)
     return config
+
+
+def _may_adapt(engine_args: "EngineArgs", model: "ModelConfig") -> bool:
+    """A guess, since K is needed before the config that decides it exists. See obstacles.py."""
+    given = Options.parse(engine_args.additional_config).adaptive
+    shares_experts = engine_args.data_parallel_size > 1 and model.is_moe
+    is_split = engine_args.decode_context_parallel_size * engine_args.pipeline_parallel_size > 1
+    is_other = model.is_hybrid or hasattr(model.hf_text_config, "index_topk")
+    return not (shares_experts or is_split or is_other) if given is None else given
+
+
+def pace(core: "EngineCore", scheduler: "Scheduler") -> "Widening | None":
+    """In the engine core, once the workers have their graphs."""
+    from ascend_spec.hosts.common import pins
+    from ascend_spec.hosts.v2.pacing import Pacing, Widening
+
+    if reaches := core.collective_rpc("ascend_spec_reaches")[-1]:
+        return Pacing(scheduler, {Depth(*depth): reqs for depth, reqs in reaches})
+    has_table = scheduler.dynamic_sd_lookup is not None
+    return Widening(scheduler) if has_table and not pins.changed(OF_ADAPTING) else None
 
 
 def _hide_our_key(settings: Any) -> None:
@@ -100,7 +134,7 @@ def _prepare_worker(init: Callable[..., None], worker: Worker, args: tuple, kwar
     if pair.is_known(config):
         _complete_draft_config(config)
     _wrap_runners()
-    worker.ascend_spec_stats = lambda: worker.model_runner.draft_stats().report()
+    worker.ascend_spec_reaches = lambda: worker.model_runner.reaches()
 
 
 def _complete_draft_config(config: "VllmConfig") -> None:
@@ -131,6 +165,7 @@ def _wrap_runners() -> None:
         then(runner, "load_model", functools.partial(fixing.apply_to_models, runner))
         then(runner, "initialize_kv_cache", functools.partial(fixing.apply_to_runner, runner))
         _surround_speculator(runner, is_ours)
+        _vary_widths(runner, is_ours)
 
     wrapt.wrap_function_wrapper(model_runner, "NPUModelRunner.__init__", build)
 
@@ -154,3 +189,17 @@ def _surround_speculator(runner: Runner, is_ours: bool) -> None:
 
     if pair.is_known(runner.vllm_config):
         around(speculator, "load_draft_model", load)
+
+
+def _vary_widths(runner: Runner, is_ours: bool) -> None:
+    from ascend_spec.hosts.common import who_drafts
+    from ascend_spec.hosts.v2.widths import Widths
+
+    runner.reaches = list
+    if not who_drafts.has("adaptive", runner.vllm_config):
+        return
+    lookup = runner.speculator.lookup if is_ours else None
+    widths = Widths(runner, lookup_fills=lookup is not None and not lookup.is_blind)
+    runner.reaches = lambda: list(widths.reaches().items())
+    if is_ours:
+        runner.speculator.widths = widths

@@ -33,6 +33,7 @@ from ascend_spec.hosts.v2.host_types import Batch, Runner
 from ascend_spec.hosts.v2.layers import CacheGroups, DraftLayers, StepAttention
 from ascend_spec.hosts.v2.sampled import Sampled
 from ascend_spec.hosts.v2.scope import Agreed, StepScope, Surroundings
+from ascend_spec.hosts.v2.widths import Widths
 
 _USUAL_BLOCK = 128
 
@@ -42,6 +43,7 @@ class Speculator(AscendTargetDependentARSpeculator):
 
     runner: Runner  # set once that is built
     lookup: Lookup | None  # likewise
+    widths: Widths | None = None  # likewise, with the option `adaptive`
     core: Drafter
 
     def __init__(self, vllm_config: VllmConfig, device: torch.device) -> None:
@@ -136,8 +138,8 @@ class Speculator(AscendTargetDependentARSpeculator):
             return
         with communicator_switch(), graph_capture(self.device):
             self._capture_pieces(graphs.piecewise_sizes(self.runner))
-            for shape in graphs.decode_shapes(self.runner, self._around):
-                self.capture_decodes(shape, passes=shape.width - 1)
+            for shape, passes in graphs.decodes(self.runner, self._around, self.widths):
+                self.capture_decodes(shape, passes)
 
     def _capture_pieces(self, sizes: set[int]) -> None:
         """vLLM's compiled model captures them itself, the first time that it runs with a size."""
@@ -188,9 +190,13 @@ class Speculator(AscendTargetDependentARSpeculator):
         rows = scope.own_target_rows(Shape(plan.num_rows, plan.num_reqs))
         states = batch.RunnerStates(aux_hidden_states or [last_hidden_states], rows)
         attention = StepAttention(self._layers, scope, None if agreed.width else attn_metadata)
-        setting = Setting(scope, attention, step["num_speculative_tokens"])
+        setting = Setting(scope, attention, self._passes(step["num_speculative_tokens"]))
         counts = None if self._uses_bounds else batch.await_valid_counts(self.runner, plan)
         return core.draft(plan, states, setting, agreed.decodes, counts)
+
+    def _passes(self, drafts: int) -> int:
+        """Fewer than the drafts, if the lookup is to fill the rest."""
+        return min(drafts, (self.widths and self.widths.passes) or drafts)
 
     def _prepare_the_rest(self, whole: Batch, temperature: Tensor, seeds: Tensor) -> None:
         """What only some launches read, and the runner does not keep at one address."""

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 
 from vllm.config import ModelConfig, VllmConfig, set_current_vllm_config
 
-from ascend_spec.config import MAX_POSITIONS, Options
 from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.support import Rule, shared_limits, too_many_drafts
 
-HAS_LOOKUP_AFTER_ANY_LOOP = True
 _SPECULATORS = "vllm.v1.worker.gpu.spec_decode"
 # Ours for each of vLLM's. vllm-ascend has a table of the same kind.
 REPLACEMENTS = {
@@ -23,7 +21,7 @@ ONLY_VALUES = {
     "use_local_argmax_reduction": False,
 }
 # Those that take their lengths from the CPU. The others read exact ones on the device.
-_OUR_BACKENDS = (
+OUR_BACKENDS = (
     "vllm_ascend.attention.attention_v1.AscendAttentionBackend",
     "vllm_ascend.attention.mla_v1.AscendMLABackend",
 )
@@ -43,25 +41,7 @@ def limits(config: VllmConfig) -> Iterator[Rule]:
 
 def refusals(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
     is_too_many, cause = too_many_drafts(config)
-    yield is_too_many and _backend(config, config.model_config) in _OUR_BACKENDS, cause
-    if config.speculative_config and Options.parse(config.additional_config).lookup:
-        yield from _against_the_lookup(config, limits)
-
-
-def _against_the_lookup(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
-    """What its kernel or the verifier could not follow."""
-    spec = config.speculative_config
-    is_sampled = spec.draft_sample_method != "greedy"
-    conflicts = {
-        f"more than {MAX_POSITIONS} drafts a step": spec.num_speculative_tokens > MAX_POSITIONS,
-        "adaptive verification, which cuts drafts on the device": spec.enable_adaptive_verification,
-        "watermarked probabilistic drafts": is_sampled and config.watermark_config,
-        "probabilistic drafts under batch-sharded sampling, where no rank has all their logits": (
-            is_sampled and limits and config.parallel_config.enable_batch_sharded_sampling
-        ),
-    }
-    for name, applies in conflicts.items():
-        yield applies, f"the option lookup with {name}: leave one of them out"
+    yield is_too_many and backend(config, config.model_config) in OUR_BACKENDS, cause
 
 
 def _speculation(config: VllmConfig) -> Iterator[Rule]:
@@ -85,11 +65,11 @@ def _attention(config: VllmConfig) -> Iterator[Rule]:
     quantised = (getattr(config.quant_config, f"enable_{kind}_quant", 0) for kind in ("c8", "fa"))
     is_plain = cache in ("auto", str(model.dtype).removeprefix("torch.")) and not any(quantised)
     yield not is_plain, "a quantised KV cache"
-    backend = _backend(config, config.speculative_config.draft_model_config)
-    yield backend not in _OUR_BACKENDS, f"the attention backend {backend}"
+    own = backend(config, config.speculative_config.draft_model_config)
+    yield own not in OUR_BACKENDS, f"the attention backend {own}"
 
 
-def _backend(config: VllmConfig, model: ModelConfig) -> str:
+def backend(config: VllmConfig, model: ModelConfig) -> str:
     """The host picks one by the chip, the models and the packages that are installed."""
     from vllm.platforms import current_platform
     from vllm.v1.attention.selector import AttentionSelectorConfig

@@ -52,6 +52,7 @@ class LookupDrafts {
     const int32_t used = kLookupGuesses + args_.numDrafts;
     record_.Load(history_[row], used);
     for (int32_t at = 0; at < used; ++at) header[at] = record_.Get(at);
+    if (header[kLength] < 0) return;  // the request takes the model's drafts alone
 
     int32_t gained[kMaxPositions + 1];
     const int32_t count = ReadGained(index, gained);
@@ -64,7 +65,7 @@ class LookupDrafts {
     ReadModelGuesses(index);
     LookUp(row);
     header[kSource] = choice_.Choose(args_.numGuesses, args_.isBlind != 0);
-    if (header[kSource] == kLookup) Publish(index);
+    if (header[kSource] == kLookup || args_.numGuesses < args_.numDrafts) Publish(index);
 
     for (int32_t at = 0; at < used; ++at) record_.Set(at, header[at]);
     record_.Store(history_[row], used);
@@ -75,18 +76,15 @@ class LookupDrafts {
     const Request request = ReadRequest(plan_, index);
     const int32_t drafts = Smaller(request.drafts, args_.numDrafts);
     const int32_t accepted = Larger(drafts - rejected_.At(index), 0);
-    int32_t offered = 0;
     for (int32_t at = 0; at < drafts; ++at) {
       const int32_t token = verified_.At(request.tokenStart + request.scheduled - drafts + at);
-      offered += token >= 0 ? 1 : 0;  // -1 stands for an absent draft
       gained[at] = Larger(token, 0);
+      if (token < 0 || choice_.header[kSource] == kNoSource) continue;  // -1 is an absent draft
+      const int32_t source = choice_.IsLookedUp(at) ? 1 : 0;
+      tallies_[kDrafted + source] += 1;
+      tallies_[kAccepted + source] += at < accepted ? 1 : 0;
     }
     gained[accepted] = nextIds_.At(index);
-    if (choice_.header[kSource] != kNoSource) {
-      const int32_t source = choice_.header[kSource] == kLookup ? 1 : 0;
-      tallies_[kDrafted + source] += offered;
-      tallies_[kAccepted + source] += accepted;
-    }
     return accepted + 1;
   }
 
@@ -115,7 +113,7 @@ class LookupDrafts {
   __aicore__ inline void LookUp(int32_t row) {
     const int32_t length = choice_.header[kLength], size = Smaller(length, args_.reach);
     const Ints text = history_[row + kHistoryHeader + (length - size) % args_.reach];
-    const Match match = search_.Find(text, size);
+    const Match match = args_.numGuesses > 0 ? search_.Find(text, size) : Match{};
     choice_.header[kMatch] = match.length;
     if (match.length == 0) return;
     const int32_t following = Smaller(size - 1 - match.end, args_.numDrafts);
@@ -125,9 +123,15 @@ class LookupDrafts {
     }
   }
 
+  // Past the model's guesses, the drafts are always the lookup's. The target embeds every draft, so
+  // with no match they are 0, and not -1.
   __aicore__ inline void Publish(int32_t index) {
-    const int32_t* guesses = choice_.header + kLookupGuesses;
-    for (int32_t at = 0; at < args_.numDrafts; ++at) wide_.Set(at, guesses[at]);
+    const int32_t* header = choice_.header;
+    for (int32_t at = 0; at < args_.numDrafts; ++at) {
+      const bool isModels = header[kSource] == kModel && at < args_.numGuesses;
+      const int32_t found = header[kMatch] > 0 ? header[kLookupGuesses + at] : 0;
+      wide_.Set(at, isModels ? header[kModelGuesses + at] : found);
+    }
     wide_.Store(drafts_[index * args_.numDrafts], args_.numDrafts);
   }
 

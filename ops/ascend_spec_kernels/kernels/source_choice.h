@@ -41,12 +41,11 @@ class SourceChoice {
   }
 
   // Only the first guess in which they differ counts. By then the match is that much longer. A guess
-  // of -1 is none. A step that drafts nothing has no source, so that the rates start again.
+  // of -1 is none.
   //
   // Sampled drafts keep the output's distribution only if the choice is blind to them.
   __aicore__ inline Source Choose(int32_t guesses, bool isBlind) {
     const int32_t match = header[kMatch];
-    if (guesses == 0) return kNoSource;
     if (match == 0) return kModel;
     if (isBlind) return LookupRate(match) > header[kModelRate] ? kLookup : kModel;
     int32_t at = 0;
@@ -54,6 +53,10 @@ class SourceChoice {
     if (at == guesses) return kModel;
     const bool isBetter = LookupRate(match + at) > header[kModelRate];
     return isBetter || header[kModelGuesses + at] < 0 ? kLookup : kModel;
+  }
+
+  __aicore__ inline bool IsLookedUp(int32_t at) const {
+    return header[kSource] == kLookup || header[kModelGuesses + at] < 0;
   }
 
  private:

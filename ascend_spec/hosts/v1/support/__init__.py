@@ -12,7 +12,6 @@ from vllm.config import VllmConfig
 from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.support import Rule, shared_limits, too_many_drafts
 
-HAS_LOOKUP_AFTER_ANY_LOOP = False
 ONLY_VALUES = {
     "disable_padded_drafter_batch": False,
     "parallel_drafting": False,

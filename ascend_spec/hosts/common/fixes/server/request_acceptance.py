@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import Request
 
+from ascend_spec.hosts.common.measured import KEY, is_measured
 from ascend_spec.hosts.common.wrapping import around
 
 RELIES_ON = (
@@ -20,8 +21,6 @@ RELIES_ON = (
     "vllm.v1.core.sched.scheduler:Scheduler.update_from_output",
 )
 WITHOUT_IT = "No request gets its ascend_spec_steps, so `accept --url` needs an idle server."
-
-_KEY = "ascend_spec_steps"
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:
@@ -34,18 +33,16 @@ def apply_to_scheduler(scheduler: Scheduler) -> None:
         return stock(stats, **step)
 
     def claim(stock: Callable[..., object], request: Request, *step: object, **how: bool) -> object:
-        if _asks(request):
+        if is_measured(request.sampling_params):
             accepted.setdefault(request, []).extend(unclaimed)
         unclaimed.clear()
         return stock(request, *step, **how)
 
     def hand_over(stock: Callable[..., Any], request: Request, **how: bool) -> object:
         freed = stock(request, **how)
-        if not _asks(request):
+        if not is_measured(request.sampling_params):
             return freed
-        own = {
-            _KEY: {"positions": scheduler.num_spec_tokens, "accepted": accepted.pop(request, [])}
-        }
+        own = {KEY: {"positions": scheduler.num_spec_tokens, "accepted": accepted.pop(request, [])}}
         if isinstance(freed, tuple):  # vLLM 0.35 adds the encoder cache's parameters
             return (freed[0] or {}) | own, *freed[1:]
         return (freed or {}) | own
@@ -53,8 +50,3 @@ def apply_to_scheduler(scheduler: Scheduler) -> None:
     around(scheduler, "make_spec_decoding_stats", count)
     around(scheduler, "_update_request_with_output", claim)
     around(scheduler, "_free_request", hand_over)
-
-
-def _asks(request: Request) -> bool:
-    extra = request.sampling_params and request.sampling_params.extra_args
-    return bool(extra and extra.get(_KEY))

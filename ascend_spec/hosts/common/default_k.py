@@ -1,0 +1,41 @@
+"""A K for a launch that names none. vLLM would refuse it, or give an MTP layer one draft."""
+
+import copy
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from vllm import EngineArgs
+from vllm.config import ModelConfig, SpeculativeConfig
+from vllm.logger import logger
+
+from ascend_spec.hosts.common.wrapping import meanwhile_around
+
+FIXED, MOST = 3, 5  # docs/internals/adaptive.md has the reasons
+_KEY = "num_speculative_tokens"
+
+
+def filled_in(
+    arguments: EngineArgs, may_adapt: Callable[[EngineArgs, ModelConfig], bool]
+) -> AbstractContextManager[None]:
+    """A K that the draft's own files give is kept."""
+
+    def create(stock: Callable[..., SpeculativeConfig | None], **target: Any) -> object:
+        given = copy.copy(arguments.speculative_config) or {}
+        if arguments.spec_tokens is not None or _KEY in {key.replace("-", "_") for key in given}:
+            return stock(**target)
+        adapts = may_adapt(arguments, target["target_model_config"])
+        try:
+            own = stock(**target)
+            if not (own and adapts and own.method == "mtp" and own.num_speculative_tokens == 1):
+                return own
+            positions = FIXED  # such a layer was trained for one position
+        except ValueError as error:
+            if _KEY not in str(error):
+                raise
+            positions = MOST if adapts else FIXED
+        logger.info("The launch gives no %s, so ascend-spec takes %d.", _KEY, positions)
+        arguments.speculative_config = given | {_KEY: positions}
+        return stock(**target)
+
+    return meanwhile_around(arguments, "create_speculative_config", create)
