@@ -1,16 +1,16 @@
 """Streams a few chats from `vllm serve` with the plugin on, and reports how the drafts fared."""
 
 import argparse
-import json
 import tempfile
-from collections import Counter
-from itertools import product
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 from tqdm import tqdm
 
-from demo.server import PROMPTS, TARGET, Server, serve
+from ascend_spec.hosts.common import adapter
+from demo.server import PROMPTS, TARGET, Scrape, Server, serve
 
 # The answer repeats parts of this, so the lookup can draft it.
 EDIT = (
@@ -18,7 +18,7 @@ EDIT = (
     "The Tallinn office will replace its badge readers on Friday. Bring your old badge to "
     "Marguerite at the loading dock, and collect a new one before noon."
 )
-OPTIONS = {"ascend_spec": {"enabled": True, "lookup": True}}
+LOADS = (1, 4, 32)  # requests at once
 
 
 def chat(server: Server, prompt: str, max_tokens: int) -> None:
@@ -34,22 +34,34 @@ def chat(server: Server, prompt: str, max_tokens: int) -> None:
     print()
 
 
-def by_source(server: Server) -> Counter[tuple[str, str]]:
-    counts = product(("drafted", "accepted"), ("model", "lookup"))
-    name = "ascend_spec_{}_tokens_total".format
-    return Counter({(n, s): sum(server.totals(name(n), source=s)) for n, s in counts})
-
-
-def report_sources(counts: Counter[tuple[str, str]]) -> None:
+def report_sources(before: Scrape, after: Scrape) -> None:
+    names = (f"ascend_spec_{kind}_tokens_total" for kind in ("accepted", "drafted"))
+    accepted, drafted = (after.by("source", name) - before.by("source", name) for name in names)
     print(
-        f"[The draft model: {counts['accepted', 'model']} of {counts['drafted', 'model']} accepted."
-        f" The lookup: {counts['accepted', 'lookup']} of {counts['drafted', 'lookup']}.]"
+        f"[The draft model: {accepted['model']} of {drafted['model']} accepted."
+        f" The lookup: {accepted['lookup']} of {drafted['lookup']}.]"
     )
+
+
+def pile_up(server: Server, requests: int) -> None:
+    def ask(number: int) -> object:
+        message: Any = {"role": "user", "content": PROMPTS[number % len(PROMPTS)]}
+        return server.client.chat.completions.create(
+            model=TARGET, messages=[message], max_tokens=48, temperature=0
+        )
+
+    name, before = "ascend_spec_steps_by_drafts_total", server.scrape()
+    with ThreadPoolExecutor(requests) as clients:
+        list(clients.map(ask, range(requests)))
+    steps = server.scrape().by("drafts", name) - before.by("drafts", name)
+    mean = sum(int(k) * count for k, count in steps.items()) / steps.total()
+    chosen = ", ".join(f"K={k} in {count}" for k, count in sorted(steps.items()))
+    print(f"  {requests:2} at once: K = {mean:.1f} on average ({chosen} steps)", flush=True)
 
 
 def report(server: Server) -> None:
     acceptance = server.acceptance()
-    print(f"\nDrafts accepted, of {acceptance.steps} verified at each position:")
+    print(f"\nDrafts accepted at each position, in {acceptance.steps} steps that had any:")
     for position, count in enumerate(acceptance.accepted):
         print(f"  position {position}: {count:5}  {count / acceptance.steps:4.0%}")
     print(f"Acceptance length: {acceptance.length:.2f} tokens a step")
@@ -65,15 +77,20 @@ def main() -> None:
     device = torch.get_device_module("npu").get_device_name()
     print(f"Device: {device}. Server log: {log}")
     flags = ["--dtype", "float32"] if "Emulated" in device else []  # the fastest on a CPU
-    flags += ["--additional-config", json.dumps(OPTIONS)]
+    adapts = adapter.release() != "0.23.0"
+    flags += ["--max-num-seqs", str(max(LOADS))] * adapts
     progress = tqdm(bar_format="Starting vllm serve, which takes a few minutes: {elapsed}")
     with serve(log, flags, on_wait=progress.update) as server:
         progress.close()
         for prompt in [*PROMPTS[: args.chats], EDIT]:
-            before = by_source(server)
+            before = server.scrape()
             chat(server, prompt, max_tokens=64)
-            report_sources(by_source(server) - before)
+            report_sources(before, server.scrape())
         report(server)
+        if adapts:
+            print("\nEach step chooses how many drafts to verify. As requests pile up:")
+            for requests in LOADS:
+                pile_up(server, requests)
 
 
 if __name__ == "__main__":

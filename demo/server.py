@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ import psutil
 from huggingface_hub import hf_hub_download
 from openai import OpenAI
 from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
 from ascend_spec.processes import killed_afterwards
 
@@ -46,6 +48,21 @@ class Acceptance:
 
 
 @dataclass(frozen=True)
+class Scrape:
+    """One page of /metrics. Counters that are to be compared must come from the same one."""
+
+    samples: list[Sample]
+
+    def totals(self, name: str, **labels: str) -> list[int]:
+        own = (sample for sample in self.samples if sample.name == name)
+        return [int(sample.value) for sample in own if labels.items() <= sample.labels.items()]
+
+    def by(self, label: str, name: str) -> Counter[str]:
+        values = {sample.labels[label] for sample in self.samples if sample.name == name}
+        return Counter({value: sum(self.totals(name, **{label: value})) for value in values})
+
+
+@dataclass(frozen=True)
 class Server:
     url: str
     process: subprocess.Popen[bytes]
@@ -60,20 +77,23 @@ class Server:
             return httpx.get(f"{self.url}/health", trust_env=False).is_success
         return False
 
+    def scrape(self) -> "Scrape":
+        page = httpx.get(f"{self.url}/metrics", trust_env=False).raise_for_status().text
+        return Scrape(
+            [s for family in text_string_to_metric_families(page) for s in family.samples]
+        )
+
     def totals(self, name: str, **labels: str) -> list[int]:
-        metrics = httpx.get(f"{self.url}/metrics", trust_env=False).raise_for_status().text
-        samples = [s for family in text_string_to_metric_families(metrics) for s in family.samples]
-        return [
-            int(s.value) for s in samples if s.name == name and labels.items() <= s.labels.items()
-        ]
+        return self.scrape().totals(name, **labels)
 
     def acceptance(self) -> Acceptance:
         """Over all data-parallel ranks."""
-        steps = self.totals("vllm:spec_decode_num_drafts_total")
+        page = self.scrape()
+        steps = page.totals("vllm:spec_decode_num_drafts_total")
         name = "vllm:spec_decode_num_accepted_tokens_per_pos_total"
-        positions = range(len(self.totals(name)) // len(steps))
+        positions = range(len(page.totals(name)) // len(steps))
         return Acceptance(
-            sum(steps), [sum(self.totals(name, position=str(at))) for at in positions]
+            sum(steps), [sum(page.totals(name, position=str(at))) for at in positions]
         )
 
     def draft_steps(self, mode: str) -> int:

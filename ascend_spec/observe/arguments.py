@@ -41,7 +41,7 @@ def engine_arguments(launch: Launch) -> EngineArgs:
         if not isinstance(options, dict) or options.get("enabled") is False:
             raise CouldNotRun(f"The tools switch the plugin on themselves: {SECTION}={options!r}.")
         if options.get("adaptive") and launch.options.get("adaptive") is False:
-            raise CouldNotRun("The tools fix K themselves, with -k: leave the option adaptive out.")
+            raise CouldNotRun("The tools set the option adaptive themselves: leave it out.")
         additional[SECTION] = {"enabled": True} | launch.options | options
     return replace(
         given,

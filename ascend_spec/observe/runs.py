@@ -79,6 +79,7 @@ class Prepared:
     quantised: bool = False
     hf_overrides: dict[str, object] = field(default_factory=dict)
     limits: tuple[str, ...] = ()  # if there are any, the host's own loop drafts for the plugin
+    adapts: bool = False  # whether each step chooses its K
 
     @property
     def must_replay(self) -> bool:

@@ -3,6 +3,7 @@
 import copy
 import signal
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -55,6 +56,7 @@ def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
         prompt.check_fits(len(ids), max_tokens, model.max_model_len)
     dtype = str(model.dtype).removeprefix("torch.")
     window = Options.parse(config.additional_config).draft_window
+    decision = who_drafts.decide(config)
     return Prepared(
         encoded,
         dtype,
@@ -64,7 +66,8 @@ def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
         model.get_total_num_hidden_layers(),
         bool(model.quantization),
         given_overrides,  # type: ignore[arg-type]
-        who_drafts.decide(config).limits,
+        decision.limits,
+        decision.options["adaptive"],
     )
 
 
@@ -173,8 +176,8 @@ def completions() -> dict[int, Completion]:
     return _completions
 
 
-def time_decoding(tokens_each: int, count_costs: bool) -> tuple[int, float]:
-    """Tokens and seconds, from when every request is decoding until they have that many more."""
+def time_decoding(tokens_each: int, count_costs: bool) -> tuple[int, float, Counter[str]]:
+    """Tokens, seconds and steps by K, from when every request is decoding until they have that many more."""
 
     def step_until(done: Callable[[], bool]) -> None:
         while _on_any_rank(not done()):
@@ -184,9 +187,15 @@ def time_decoding(tokens_each: int, count_costs: bool) -> tuple[int, float]:
 
     step_until(lambda: all(len(completion.tokens) > 1 for completion in _completions.values()))
     ask_workers("start_metering", count_costs)
-    first, start = _tokens_so_far(), time.perf_counter()
+    first, before, start = _tokens_so_far(), _steps_by_drafts(), time.perf_counter()
     step_until(lambda: _tokens_so_far() - first >= tokens_each * len(_completions))
     seconds = time.perf_counter() - start
     if any(request.num_preemptions for request in scheduler().requests.values()):
         raise CouldNotRun("The KV cache cannot hold this batch: lower --batches or --contexts.")
-    return _tokens_so_far() - first, seconds
+    return _tokens_so_far() - first, seconds, _steps_by_drafts() - before
+
+
+def _steps_by_drafts() -> Counter[str]:
+    """Empty if K is fixed."""
+    pacing = getattr(engines.engine_core(engine), "ascend_spec_pacing", None)
+    return Counter(pacing.report()["steps_by_drafts"] if pacing else {})

@@ -7,7 +7,7 @@ from itertools import takewhile
 REACH = 32768  # the latest tokens of a request that are searched
 LONGEST_MATCH = 8  # a longer one counts as this long
 _CERTAIN = 2**16  # a rate of 1
-_MODEL_MEMORY, _LOOKUP_MEMORY = 8, 16  # a new token has one part in so many of a rate
+_MEMORY = 8  # a new token has one part in so many of a rate
 
 
 def look_up(text: Sequence[int], count: int) -> tuple[int, list[int]]:
@@ -31,11 +31,11 @@ def shared_start(one: Sequence[int], other: Sequence[int]) -> int:
 
 
 def _first_rates() -> dict[int, int]:
-    return {match: _CERTAIN * match // (match + 2) for match in range(1, LONGEST_MATCH + 1)}
+    return {match: _CERTAIN * match // 10 for match in range(1, LONGEST_MATCH + 1)}
 
 
-def _updated(rate: int, is_right: bool, memory: int) -> int:
-    return rate - rate // memory + is_right * _CERTAIN // memory
+def _updated(rate: int, is_right: bool) -> int:
+    return rate - rate // _MEMORY + is_right * _CERTAIN // _MEMORY
 
 
 @dataclass
@@ -70,10 +70,10 @@ class Chooser:
     def _learn(self, gained: Sequence[int]) -> None:
         """Each source is judged up to its first wrong guess, whichever of them was verified."""
         for is_right in _verdicts([*takewhile(lambda guess: guess >= 0, self._modelled)], gained):
-            self.model_rate = _updated(self.model_rate, is_right, _MODEL_MEMORY)
+            self.model_rate = _updated(self.model_rate, is_right)
         for at, is_right in enumerate(_verdicts(self.looked_up, gained)):
             match = min(self._match + at, LONGEST_MATCH)
-            self.lookup_rates[match] = _updated(self.lookup_rates[match], is_right, _LOOKUP_MEMORY)
+            self.lookup_rates[match] = _updated(self.lookup_rates[match], is_right)
 
     def _prefers_lookup(self) -> bool:
         """Only the first guess in which they differ counts. By then the match is longer."""

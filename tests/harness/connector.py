@@ -84,8 +84,11 @@ class FileConnector(KVConnectorBase_V1):
         self.layers, self.offered = len(kv_caches), []
         self.caches = tree_leaves(dict(sorted(kv_caches.items())))
 
-    def start_load_kv(self, forward_context, **unused):
+    def bind_connector_metadata(self, metadata):
+        super().bind_connector_metadata(metadata)
         self.offered.clear()
+
+    def start_load_kv(self, forward_context, **unused):
         for transfer in self._get_connector_metadata().transfers:
             path = self.folder / f"{transfer.key}.{get_world_group().rank}"
             (self._save if self.produces else self._load)(transfer, path)

@@ -57,6 +57,17 @@ def test_what_it_says(gains, ending, can_tell, k):
     assert f'"num_speculative_tokens": {k}}}' in advice.data()["recommended_flags"]
 
 
+def test_adapting_is_recommended_unless_a_fixed_k_clearly_beats_it():
+    def recommended(gain):
+        fixed = simulated(np.random.default_rng(0), {1: 1.2, 3: 2}, noise=0.002)
+        best, key = (Setting(1, 3), (1, 0)), (Setting(1, 3, adaptive=True), (1, 0))
+        ours = fixed.ours | {key: [gain * speed for speed in fixed.ours[best]]}
+        return Advice(ours, fixed.plain | {key: fixed.plain[best]}).lines()[-1]
+
+    assert recommended(0.99).endswith("""'{"ascend_spec": {"enabled": true}}'""")
+    assert '"adaptive": false' in recommended(0.9)
+
+
 @pytest.fixture
 def loads(monkeypatch, tmp_path):
     """Engines that cost nothing. Those named in `loads.broken` cannot load."""
@@ -73,7 +84,7 @@ def loads(monkeypatch, tmp_path):
         seen.running -= 1
 
     sample = Sample(9.0, [Completion([1], steps=[(5, 1)])], [defaultdict(lambda: 1)])
-    prepared = SimpleNamespace(prompts=[[1]], max_model_len=99)
+    prepared = SimpleNamespace(prompts=[[1]], max_model_len=99, adapts=False)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(engines, "started", started)
     monkeypatch.setattr(engines, "count_ranks", lambda launch: 1)

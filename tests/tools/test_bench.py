@@ -36,7 +36,7 @@ def test_the_counts_of_a_decode_step_beside_the_stock_drafters(tool, pair, tmp_p
             "collectives": 0,
         }
         kernels = ours["kernels"]
-        assert list(kernels) == ["accept_tokens", "fill_metadata"]  # the lookup is off
+        assert list(kernels) == ["accept_tokens", "fill_metadata", "lookup_drafts"]
         assert (kernels["fill_metadata"]["cores"], stock["kernels"]) == (batch, {})
         assert kernels["accept_tokens"]["bytes"] == 64 * batch
         assert stock["step"]["draft_rows"] == 3 * batch * 4
@@ -45,7 +45,7 @@ def test_the_counts_of_a_decode_step_beside_the_stock_drafters(tool, pair, tmp_p
         assert 1 < ours["acceptance_length_by_k"][0] <= ours["acceptance_length"]
         assert ours["acceptance_length_by_k"][2] == pytest.approx(ours["acceptance_length"])
     assert '"cudagraph_capture_sizes": [4, 8, 16]' in result["recommended_flags"]
-    assert "K=3 B=4 context=150" in (tmp_path / "p.svg").read_text()
+    assert "B=4 context=150" in (tmp_path / "p.svg").read_text()
 
 
 def test_a_crash_of_the_host_without_the_plugin_is_a_result(tmp_path):
@@ -59,7 +59,7 @@ def test_a_crash_of_the_host_without_the_plugin_is_a_result(tmp_path):
     assert "K=1 B=1 PCP=2, plain: index out of range" in text
     assert "over plain decoding is not known, as that failed" in text
     assert results.data()["cases"][0]["ours"]["speed_over_plain"] is None
-    assert "K=1 B=1 PCP=2" in results.plot()
+    assert "B=1 PCP=2" in results.plot()
 
 
 def test_the_kernels_counts_are_printed_where_the_device_has_them(tmp_path):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from string import Template
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -105,17 +106,18 @@ def gate_a_release(run, server):
         assert said in report
 
 
-def page_with_lookup():
+def page_with_every_option():
     from ascend_spec.hosts.common.metrics import DrafterCollector
 
     collector, by_source = DrafterCollector(), {"model": 1, "lookup": 1}
     extra = {"drafted_tokens": by_source, "accepted_tokens": by_source}
-    collector.reports[0] = DraftStats().report() | extra
+    extra |= {"steps_by_drafts": {"0": 1}, "estimated_gain": 1.0}
+    collector._inboxes[0] = SimpleNamespace(report=DraftStats().report() | extra)
     return generate_latest(collector).decode()
 
 
 def assert_the_dashboard_asks_for_what_is_exported(server):
-    pages = (httpx.get(f"{server.url}/metrics").text, run_in_child(page_with_lookup))
+    pages = (httpx.get(f"{server.url}/metrics").text, run_in_child(page_with_every_option))
     labels = {
         sample.name: {*sample.labels, "instance"}  # which Prometheus adds
         for page in pages
@@ -124,8 +126,8 @@ def assert_the_dashboard_asks_for_what_is_exported(server):
     }
     dashboard = json.loads((DOCS / "grafana.json").read_text())
     for query in (target["expr"] for panel in dashboard["panels"] for target in panel["targets"]):
-        terms = re.findall(r"by \(([^)]*)\) \(rate\(([\w:]+)\{([^}]*)\}", query)
-        assert len(terms) == query.count("rate(") > 0, query
+        terms = re.findall(r"by \(([^)]*)\) \((?:rate\()?([\w:]+)\{([^}]*)\}", query)
+        assert len(terms) == query.count("{") > 0, query
         for grouping, name, selector in terms:
             assert {*grouping.split(", "), *re.findall(r"(\w+)=", selector)} <= labels[name], query
     servers = dashboard["templating"]["list"][-1]["query"]

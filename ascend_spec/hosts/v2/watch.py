@@ -15,7 +15,8 @@ from vllm_ascend.worker.v2.spec_decode.target_dependent_ar.aclgraph import (
 )
 
 from ascend_spec.core.drafter import Captured
-from ascend_spec.core.step import FROM_SAMPLER
+from ascend_spec.core.seams import Setting
+from ascend_spec.core.step import FROM_SAMPLER, Shape
 from ascend_spec.hosts.common.observed import DraftWrapper, ObservedBatch, ObservedStep
 from ascend_spec.hosts.common.wrapping import meanwhile_around
 from ascend_spec.hosts.v2.after_drafts import graph_managers
@@ -113,7 +114,7 @@ def drafting(worker: Worker, wrapper: DraftWrapper) -> Iterator[None]:
         return wrapper(partial(propose, *args, **step), model, replayed)
 
     def note_ours(replay: Callable[..., None], graph: Captured, *step: object) -> None:
-        replayed.append(graph.shape)
+        replayed.append((graph.shape, graph.passes))
         replay(graph, *step)
 
     def note_part(part: object, replay: Callable, graph: BatchExecutionDescriptor) -> object:
@@ -133,8 +134,8 @@ def wrap_captures(wrapper: DraftWrapper) -> None:
     """Sends the capture of each draft graph through `wrapper`, in engines that have yet to load."""
 
     def ours(stock: Callable[..., None], own: Speculator, args: tuple, kwargs: dict) -> None:
-        def capture(run: Callable[..., Tensor], *graph: object) -> Tensor:
-            return wrapper(partial(run, *graph), own.model, [graph[0]])
+        def capture(run: Callable[..., Tensor], shape: Shape, how: Setting, *rest: bool) -> Tensor:
+            return wrapper(partial(run, shape, how, *rest), own.model, [(shape, how.passes)])
 
         with meanwhile_around(own.core, "capture", capture):
             stock(*args, **kwargs)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from ascend_spec.observe.runs import Drafter
 from ascend_spec.tools.bench import evidence
 from ascend_spec.tools.bench.evidence import Gain
 from ascend_spec.tools.bench.serving import Serving
@@ -15,9 +16,18 @@ Size = tuple[int, int]  # batch, context
 class Setting(NamedTuple):
     pcp: int
     k: int
+    adaptive: bool = False  # then `k` is the most
+
+    @property
+    def drafters(self) -> list[Drafter]:
+        return ["plain", "ours"] if self.adaptive else ["plain", "stock", "ours"]
+
+    @property
+    def depth(self) -> str:
+        return f"adaptive K<={self.k}" if self.adaptive else f"K={self.k}"
 
     def __str__(self) -> str:
-        return f"K={self.k}" + f" PCP={self.pcp}" * (self.pcp > 1)
+        return self.depth + f" PCP={self.pcp}" * (self.pcp > 1)
 
 
 @dataclass(frozen=True)
@@ -42,10 +52,11 @@ class Advice:
         return [speed * typical / plain for speed, plain, typical in then]
 
     def candidates(self, sizes: list[Size] | None = None) -> list[Setting]:
-        """Those that may be the fastest, the one with the fewest cards and drafts first."""
+        """Those that may be the fastest. Fewer cards come first, then adapting, then fewer drafts."""
+        settings = {setting for setting, _ in self.ours}
         speeds = {
             setting: evidence.over_sizes(self._steadied(setting, s) for s in sizes or self._sizes)
-            for setting in sorted({setting for setting, _ in self.ours})
+            for setting in sorted(settings, key=lambda own: (own.pcp, not own.adaptive, own.k))
         }
         return evidence.may_be_fastest(speeds)
 
@@ -58,7 +69,9 @@ class Advice:
 
     def _flags(self, setting: Setting) -> str:
         batches = {batch for batch, _ in self._sizes}
-        return shlex.join(self.serving.flags_for(setting.k, setting.pcp, batches))
+        could_adapt = any(other.adaptive for other, _ in self.ours)
+        adaptive = setting.adaptive if could_adapt else None
+        return shlex.join(self.serving.flags_for(setting.k, setting.pcp, batches, adaptive))
 
     def data(self) -> dict[str, object]:
         candidates = self.candidates()
@@ -85,7 +98,9 @@ class Advice:
         verdicts = {gain.verdict for gain in gains.values() if gain}
         if verdicts == {"slower"}:
             return [*lines, "Recommended: leave speculation off."]
-        if len(candidates) > 1 or verdicts == {"cannot tell"}:
+        first = gains[candidates[0]]
+        needs_no_choice = candidates[0].adaptive and first and first.verdict != "slower"
+        if not needs_no_choice and (len(candidates) > 1 or verdicts == {"cannot tell"}):
             return [*lines, "No recommendation. More --repeats or --tokens may settle it."]
         line = f"vllm serve {shlex.quote(self.serving.model)} {self._flags(candidates[0])}"
         return [*lines, "Recommended:", f"  {line}"]

@@ -11,7 +11,7 @@ from ascend_spec.observe.ranks import Ranks
 from ascend_spec.observe.runs import Drafter, Launch, Prompt
 from ascend_spec.tools import engines
 from ascend_spec.tools.bench.category_results import Answer, CategoryResults
-from ascend_spec.tools.bench.on_engines import METER
+from ascend_spec.tools.bench.on_engines import FIXED_K, METER
 from ascend_spec.tools.prompts.load import load_prompts
 
 _WARM_UP_TOKENS = 8
@@ -56,7 +56,7 @@ class Sweep:
         launch = engines.launch_from(self._args, k)
         alone = {"max_num_seqs": 1, "cudagraph_capture_sizes": [k + 1]}
         defaults = launch.defaults | alone | {"gpu_memory_utilization": 0.45}
-        return replace(launch, drafter=drafter, observer=METER, defaults=defaults)
+        return replace(launch, drafter=drafter, observer=METER, defaults=defaults, options=FIXED_K)
 
     def _answer_all(self, k: int, ours: Ranks, stock: Ranks) -> Iterator[None]:
         names = ["stock", "ours"]

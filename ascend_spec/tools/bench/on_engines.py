@@ -13,11 +13,13 @@ from ascend_spec.observe.ranks import Ranks
 from ascend_spec.observe.runs import CouldNotRun, Drafter, Launch
 from ascend_spec.tools import engines, options, provenance
 from ascend_spec.tools.bench import work
+from ascend_spec.tools.bench.advice import Setting
 from ascend_spec.tools.bench.results import Case, Results, Sample
 from ascend_spec.tools.bench.serving import Serving
 from ascend_spec.tools.output import status
 
 METER = "ascend_spec.observe.meter.Meter"
+FIXED_K: dict[str, object] = {"adaptive": False}
 _COUNTED_TOKENS = 6  # that pass also warms the engine up
 _PCP_FLAGS = ("--prefill-context-parallel-size", "-pcp")
 
@@ -36,7 +38,13 @@ def _launch(args: Namespace, positions: int, pcp: int, drafter: Drafter, ranks: 
         # Three engines share each real card. Emulated cards all share the host's memory.
         share = 1 / 3 if args.device == "npu" else 1 / min(pcp * ranks, 3)
         defaults["gpu_memory_utilization"] = 0.9 * share
-    return replace(launch, drafter=drafter, observer=METER, defaults=defaults)
+    return replace(launch, drafter=drafter, observer=METER, defaults=defaults, options=FIXED_K)
+
+
+def _adaptive(launch: Launch) -> Launch:
+    """As a user would start it: its widths come with the default capture sizes."""
+    defaults = {k: v for k, v in launch.defaults.items() if k != "cudagraph_capture_sizes"}
+    return replace(launch, defaults=defaults, options={})
 
 
 class _Contender:
@@ -82,8 +90,8 @@ class _Contender:
         engine.submit(batch, {"max_tokens": None, "ignore_eos": True})
         timed = engine.call_all("time_decoding", tokens, count_costs)
         steps = engine.call("ask_workers", "stop_metering")[0]
-        speed = sum(gained / seconds for gained, seconds in timed)
-        return Sample(speed, engine.completions(), steps)
+        speed = sum(gained / seconds for gained, seconds, _ in timed)
+        return Sample(speed, engine.completions(), steps, timed[0][2])
 
 
 class Sweep:
@@ -98,16 +106,21 @@ class Sweep:
             prepared = engines.prepare(_launch(args, positions, pcp, "ours"), prompts, args.tokens)
         work.check_room(args, prepared.max_model_len)
         self._prompts = prepared.prompts
+        deepest = _adaptive(_launch(args, max(args.k), max(args.pcp), "ours"))
+        self._adapts = engines.prepare(deepest, prompts[:1], args.tokens).adapts
         flags, versions = provenance.without_secrets(args.flags), provenance.installed_versions()
         serving = Serving(args.model, args.draft, options.method(args), flags)
         self.results = Results(args.device, flags=flags, versions=versions, serving=serving)
 
     def plan(self) -> str:
         args = self._args
-        loads = len(args.pcp) * (1 + 2 * len(args.k))
-        timed = loads if args.one_at_a_time else 3 * len(args.pcp) * len(args.k)
+        loads = len(args.pcp) * (1 + 2 * len(args.k) + self._adapts)
+        timed = (
+            loads if args.one_at_a_time else len(args.pcp) * (3 * len(args.k) + 2 * self._adapts)
+        )
+        adaptive = f"ours adapting K up to {max(args.k)}, " * self._adapts
         return (
-            f"Plain decoding, and both drafters at K = {', '.join(map(str, args.k))}, with PCP = "
+            f"Plain decoding, {adaptive}and both drafters at K = {', '.join(map(str, args.k))}, with PCP = "
             f"{', '.join(map(str, args.pcp))}. That is {loads} loads of the model, "
             f"{'one' if args.one_at_a_time else 'three'} in memory at a time, and "
             f"{work.cost(args, timed, self._ranks)}."
@@ -118,36 +131,40 @@ class Sweep:
         for pcp in self._args.pcp:
             yield from (self._in_turn if self._args.one_at_a_time else self._side_by_side)(pcp)
 
-    def _contender(self, positions: int, pcp: int, drafter: Drafter) -> closing[_Contender]:
-        launch = _launch(self._args, positions, pcp, drafter, self._ranks)
+    def _contender(self, setting: Setting, drafter: Drafter) -> closing[_Contender]:
+        launch = _launch(self._args, setting.k, setting.pcp, drafter, self._ranks)
+        launch = _adaptive(launch) if setting.adaptive else launch
         return closing(_Contender(launch, self._prompts, self.results))
 
-    def _time(self, contenders: list[_Contender], positions: int, pcp: int) -> Iterator[None]:
+    def _settings(self, pcp: int) -> list[Setting]:
+        fixed = [Setting(pcp, k) for k in self._args.k]
+        return fixed + [Setting(pcp, max(self._args.k), adaptive=True)] * self._adapts
+
+    def _time(self, contenders: list[_Contender], setting: Setting) -> Iterator[None]:
         """Interleaved, and in an order that rotates, so that drift falls on all alike."""
         runs = list(itertools.product(range(self._args.repeats), work.sizes(self._args)))
-        for repeat, size in tqdm(runs, f"K={positions}, PCP={pcp}", leave=False):
+        for repeat, size in tqdm(runs, str(setting), leave=False):
             first = repeat % len(contenders)
             for contender in contenders[first:] + contenders[:first]:
-                contender.run(Case(pcp, positions, *size), repeat, self._args.tokens)
+                contender.run(Case.of(setting, size), repeat, self._args.tokens)
                 yield
 
     def _side_by_side(self, pcp: int) -> Iterator[None]:
-        with self._contender(self._args.k[0], pcp, "plain") as plain:
-            for k in self._args.k:
-                with (
-                    self._contender(k, pcp, "stock") as stock,
-                    self._contender(k, pcp, "ours") as ours,
-                ):
-                    yield from self._time([plain, stock, ours], k, pcp)
+        with self._contender(self._settings(pcp)[0], "plain") as plain:
+            for setting in self._settings(pcp):
+                with ExitStack() as loaded:
+                    others = (self._contender(setting, name) for name in setting.drafters[1:])
+                    yield from self._time([plain, *map(loaded.enter_context, others)], setting)
 
     def _in_turn(self, pcp: int) -> Iterator[None]:
         """The stock drafter comes last, since the choice of K does not need it."""
-        first, *others = self._args.k
-        with self._contender(first, pcp, "plain") as plain:
-            yield from self._time([plain], first, pcp)
-        for k, size in itertools.product(others, work.sizes(self._args)):
-            self.results.share_plain(Case(pcp, first, *size), Case(pcp, k, *size))
+        first, *others = settings = self._settings(pcp)
+        with self._contender(first, "plain") as plain:
+            yield from self._time([plain], first)
+        for setting, size in itertools.product(others, work.sizes(self._args)):
+            self.results.share_plain(Case.of(first, size), Case.of(setting, size))
         drafters: tuple[Drafter, ...] = ("ours", "stock")
-        for drafter, k in itertools.product(drafters, self._args.k):
-            with self._contender(k, pcp, drafter) as contender:
-                yield from self._time([contender], k, pcp)
+        for drafter, setting in itertools.product(drafters, settings):
+            if drafter in setting.drafters:
+                with self._contender(setting, drafter) as contender:
+                    yield from self._time([contender], setting)

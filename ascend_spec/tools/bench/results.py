@@ -1,6 +1,8 @@
 """The benchmark's figures: medians, spreads and ratios, a plot, and a recommendation."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass, field
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -13,11 +15,12 @@ from ascend_spec.tools.bench.evidence import (
     lengths_table,
     ratio_spread,
     shown,
+    size_name,
     spread,
 )
 from ascend_spec.tools.bench.serving import Serving
 from ascend_spec.tools.output import table
-from ascend_spec.tools.output.plots import bar_chart
+from ascend_spec.tools.output.plots import bar, bar_chart
 
 DRAFTERS: list[Drafter] = ["plain", "stock", "ours"]
 _COUNTS = {
@@ -44,12 +47,22 @@ class Case:
     k: int
     batch: int
     context: int
+    adaptive: bool = False
+
+    @classmethod
+    def of(cls, setting: Setting, size: Size) -> "Case":
+        return cls(setting.pcp, setting.k, *size, setting.adaptive)
+
+    @property
+    def setting(self) -> Setting:
+        return Setting(self.pcp, self.k, self.adaptive)
+
+    @property
+    def load(self) -> str:
+        return size_name(self.batch, self.context) + f" PCP={self.pcp}" * (self.pcp > 1)
 
     def __str__(self) -> str:
-        extras = [f"context={self.context}"] * bool(self.context) + [f"PCP={self.pcp}"] * (
-            self.pcp > 1
-        )
-        return " ".join([f"K={self.k}", f"B={self.batch}", *extras])
+        return f"{self.setting.depth} {self.load}"
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,7 @@ class Sample:
     tokens_per_second: float
     completions: list[Completion]
     steps: list[dict[str, float]]
+    steps_by_drafts: Counter[str] = field(default_factory=Counter)  # empty if K is fixed
 
 
 @dataclass
@@ -127,9 +141,12 @@ class Results:
         steps, accepted = accepted_by_position(
             [c for s in own.samples for c in s.completions], case.k
         )
+        if case.adaptive:
+            by_drafts = sum((sample.steps_by_drafts for sample in own.samples), Counter[str]())
+            figures["steps_by_drafts"] = {k: by_drafts[k] for k in sorted(by_drafts, key=int)}
         return figures | {
             "speed_over_plain": ratio_spread(_speeds(own), _speeds(plain)),
-            "acceptance_length": 1 + sum(accepted) / steps,
+            "acceptance_length": 1 + sum(accepted) / max(steps, 1),
             "acceptance_length_by_k": lengths_by_k(steps, accepted),
             "same_text_as_plain": _same_text(own, plain),
             "host_ms": spread(_host_ms(own)),
@@ -142,7 +159,7 @@ class Results:
     def _advice(self) -> Advice:
         def speeds(drafter: str) -> dict[tuple[Setting, Size], list[float]]:
             return {
-                (Setting(case.pcp, case.k), (case.batch, case.context)): _speeds(own[drafter])
+                (case.setting, (case.batch, case.context)): _speeds(own[drafter])
                 for case, own in self.cases.items()
                 if not own[drafter].failure
             }
@@ -150,32 +167,40 @@ class Results:
         return Advice(speeds("ours"), speeds("plain"), self.serving)
 
     def data(self) -> dict[str, Any]:
-        cases = [
-            asdict(c) | {name: self._figures(c, name) for name in DRAFTERS} for c in self.cases
-        ]
+        cases: dict[bool, list[object]] = {False: [], True: []}
+        for case in self.cases:
+            own = asdict(case) | {name: self._figures(case, name) for name in case.setting.drafters}
+            cases[own.pop("adaptive")].append(own)
         advice = self._advice().data() if self.is_whole else {}
-        return {"flags": self.flags, "versions": self.versions, "cases": cases} | advice
+        made_with = {"flags": self.flags, "versions": self.versions}
+        return made_with | {"cases": cases[False], "adaptive_cases": cases[True]} | advice
 
     def plot(self) -> str:
-        series: dict[str, list[float | None]] = {
-            name: [
-                median(_speeds(c[name])) if c[name].samples and not c[name].failure else None
-                for c in self.cases.values()
-            ]
-            for name in DRAFTERS
-        }
-        labels = [str(case) for case in self.cases]
-        return bar_chart(f"Decoding speed. Device: {self.device}", ("", "tokens/s"), labels, series)
+        """Plain decoding ran beside every K, and has one bar for all of those runs."""
+        loads = list(dict.fromkeys(case.load for case in self.cases))
+        speeds: dict[str, dict[str, list[float]]] = {}
+        for drafter, (case, own) in product(DRAFTERS, self.cases.items()):
+            if drafter in case.setting.drafters and not own[drafter].failure:
+                name = drafter if drafter == "plain" else f"{drafter}, {case.setting.depth}"
+                speeds.setdefault(name, {}).setdefault(case.load, []).extend(_speeds(own[drafter]))
+        bars = {name: [bar(own.get(load, ())) for load in loads] for name, own in speeds.items()}
+        title = f"Decoding speed: medians, and the range over repeats. Device: {self.device}"
+        return bar_chart(title, ("requests at once", "tokens/s"), loads, bars)
 
     def text(self, plot: Path) -> str:
         overall, per_step, per_kernel, notes, lengths = [], [], [], [], {}
-        for case, drafter in ((case, name) for case in self.cases for name in DRAFTERS):
+        for case, drafter in (
+            (case, name) for case in self.cases for name in case.setting.drafters
+        ):
             own = self._figures(case, drafter)
             if "failure" in own:
                 notes.append(f"{case}, {drafter}: {own['failure']}")
                 continue
             overall.append([case, drafter, *_overall_cells(own)])
-            if drafter == "ours":
+            if "steps_by_drafts" in own:
+                chosen = [f"K={k} in {count}" for k, count in own["steps_by_drafts"].items()]
+                notes.append(f"At {case.load}, the adaptive steps chose {', '.join(chosen)}.")
+            elif drafter == "ours":
                 lengths[str(case)] = own["acceptance_length_by_k"]
             if drafter != "plain":
                 per_step.append([case, drafter, *_step_cells(own)])

@@ -14,14 +14,23 @@ class Serving:
     method: str = "mtp"
     flags: Sequence[str] = ()  # those that the user gave for vLLM
 
-    def flags_for(self, k: int, pcp: int, batches: Set[int]) -> list[str]:
-        """Each JSON flag comes once, with the user's settings and ours."""
+    def flags_for(
+        self, k: int, pcp: int, batches: Set[int], adaptive: bool | None = None
+    ) -> list[str]:
+        """Each JSON flag comes once, with the user's settings and ours.
+
+        `adaptive` is None for a launch that cannot adapt.
+        """
         draft = {"model": self.draft} if self.draft else {}
         changes: dict[str, dict[str, object]] = {
             SPECULATIVE: {"method": self.method, **draft, "num_speculative_tokens": k},
-            ADDITIONAL: {SECTION: {"enabled": True}},
+            ADDITIONAL: {
+                SECTION: {"enabled": True} | ({"adaptive": False} if adaptive is False else {})
+            },
         }
-        if not any("capture-size" in flag.replace("_", "-") for flag in self.flags):
+        if not adaptive and not any(
+            "capture-size" in flag.replace("_", "-") for flag in self.flags
+        ):
             smaller = {2**power for power in range(max(batches).bit_length())}  # to bound padding
             rows = [(k + 1) * batch for batch in sorted({*batches, *smaller})]
             changes[COMPILATION] = {"cudagraph_capture_sizes": rows}

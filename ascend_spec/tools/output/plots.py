@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 import pygal
 from pygal.style import Style
@@ -11,11 +13,14 @@ from ascend_spec.tools.output.files import OutputFile
 _STYLE = Style(
     background="white",
     plot_background="white",
-    colors=("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"),
+    colors=("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#999999"),
     font_family="sans-serif",
     opacity="1",
     label_font_size=12,
     major_label_font_size=12,
+    value_font_size=10,
+    value_colors=("black",) * 8,
+    ci_colors=("black",) * 8,
 )
 
 
@@ -29,11 +34,27 @@ def plot_file(path: Path) -> OutputFile:
     return OutputFile(path, "a plot of `ascend-spec bench`", is_ours)
 
 
+class Bar(NamedTuple):
+    value: float
+    least: float
+    most: float
+
+
+def bar(values: Sequence[float]) -> Bar | None:
+    return Bar(median(values), min(values), max(values)) if values else None
+
+
+def _drawn(own: Bar | float | None) -> object:
+    if not isinstance(own, Bar):
+        return own
+    return {"value": own.value, "ci": {"low": own.least, "high": own.most}}
+
+
 def bar_chart(
     title: str,
     axes: tuple[str, str],
     labels: Sequence[str],
-    series: Mapping[str, Sequence[float | None]],
+    series: Mapping[str, Sequence[Bar | float | None]],
 ) -> str:
     chart = pygal.Bar(
         title=title,
@@ -43,15 +64,18 @@ def bar_chart(
         x_label_rotation=30 if sum(map(len, labels)) > 80 else 0,
         truncate_label=-1,
         truncate_legend=-1,
-        width=820,
-        height=380,
+        width=max(820, 32 * len(labels) * len(series) + 120),
+        height=420,
+        print_values=True,
+        print_values_position="bottom",
+        formatter=lambda value: f"{value:.3g}" if value < 1000 else f"{value:.0f}",
         js=[],
         style=_STYLE,
         legend_at_bottom=True,
         disable_xml_declaration=True,
     )
     for name, values in series.items():
-        chart.add(name, [None if value is None else round(value, 3) for value in values])
+        chart.add(name, [_drawn(value) for value in values])
     tree = chart.render_tree()
     for parent in tree.iter():
         for script in [child for child in parent if str(child.tag).endswith("script")]:

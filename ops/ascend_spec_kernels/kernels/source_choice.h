@@ -10,9 +10,7 @@ namespace ascend_spec {
 enum Source : int32_t { kNoSource = 0, kModel = 1, kLookup = 2 };
 
 constexpr int32_t kCertain = 1 << 16;  // a rate of 1
-// A new token has one part in so many of a rate.
-constexpr int32_t kModelMemory = 8;
-constexpr int32_t kLookupMemory = 16;
+constexpr int32_t kMemory = 8;  // a new token has one part in so many of a rate
 
 // It works on a copy of the header of the request's history.
 class SourceChoice {
@@ -22,7 +20,7 @@ class SourceChoice {
   __aicore__ inline void Start() {
     header[kModelRate] = kCertain * 3 / 4;
     for (int32_t match = 1; match <= kLongestMatch; ++match) {
-      LookupRate(match) = kCertain * match / (match + 2);
+      LookupRate(match) = kCertain * match / 10;
     }
   }
 
@@ -31,12 +29,12 @@ class SourceChoice {
     bool isRight = true;
     for (int32_t at = 0; isRight && at < count && header[kModelGuesses + at] >= 0; ++at) {
       isRight = header[kModelGuesses + at] == gained[at];
-      Update(header[kModelRate], isRight, kModelMemory);
+      Update(header[kModelRate], isRight);
     }
     isRight = header[kMatch] > 0;
     for (int32_t at = 0; isRight && at < count; ++at) {
       isRight = header[kLookupGuesses + at] == gained[at];
-      Update(LookupRate(header[kMatch] + at), isRight, kLookupMemory);
+      Update(LookupRate(header[kMatch] + at), isRight);
     }
   }
 
@@ -64,8 +62,8 @@ class SourceChoice {
     return header[kLookupRates + Smaller(match, kLongestMatch) - 1];
   }
 
-  __aicore__ inline static void Update(int32_t& rate, bool isRight, int32_t memory) {
-    rate += (isRight ? kCertain / memory : 0) - rate / memory;
+  __aicore__ inline static void Update(int32_t& rate, bool isRight) {
+    rate += (isRight ? kCertain / kMemory : 0) - rate / kMemory;
   }
 };
 
