@@ -16,10 +16,10 @@ from ascend_spec.core.step_costs import StepCosts
 _FIRST_DRAFTS = 3
 # A timing needs two steps of the same depth before it, and one after. So a turn gives two.
 _TURN = 5
-_MARGIN = 0.015  # the gain that is worth a change of depth
+_MARGIN = 0.01  # the gain that is worth a change of depth
 _HOPE = 1.5  # standard deviations: a depth is probed if it gains with that much luck
 _PROBE_SHARE = 0.01  # of the time, that probes may lose in the long run
-_MOST_CREDIT = 3.0  # steps that they may lose in a row
+_MOST_CREDIT = 5.0  # steps that they may lose in a row
 _STEPS_KEPT, _DRAFTS_KEPT = 256, 4096  # by the acceptance rates
 _PRIOR_DRAFTS = 2
 

@@ -44,8 +44,8 @@ class StepCosts:
             _smooth(np.log(rows + 8), 0.6, 1.5)
             + _smooth(np.log(reqs), 0.3, 1)
             + _smooth(passes, 0.1, 3)
-            + _smooth(np.log(reqs), 0.06, 1) * (drafts[:, None] == drafts)
-            + 0.03**2 * np.eye(len(rows))
+            + _smooth(np.log(reqs), 0.03, 1) * (drafts[:, None] == drafts)
+            + 0.015**2 * np.eye(len(rows))
         )
         self._doubt = self._shape.copy()  # the covariance
         self._noise, self._timings, self._surprises = 0.1**2, 0, 0

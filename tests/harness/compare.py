@@ -10,6 +10,7 @@ from ascend_spec.observe.against_reference import Limits, reference_side
 from ascend_spec.observe.comparison import Comparison, Side
 from ascend_spec.observe.lookup_rows import LookupRow, proposed
 from ascend_spec.observe.runs import Completion, DraftRow, Trace, request_number
+from tests.harness.engine import RUNNER_V2
 
 # The largest difference in a logit that rounding explains. Logits here have a spread of about 1.
 TOLERANCE = {"float32": 1e-4, "float16": 0.03, "bfloat16": 0.25}
@@ -39,7 +40,7 @@ class Draft:
 
 def offered_ids(step, row):
     """Async scheduling offers -1 in place of the drafts of a request that sat out a step."""
-    if not step["offered"][row]:
+    if not step["offered"][row] or (RUNNER_V2 and step["in_prompt"][row]):  # that one pads with 0
         return []
     start = sum(step["offered"][:row])
     return [int(x) for x in step["offered_ids"][start : start + step["offered"][row]] if x >= 0]

@@ -55,12 +55,12 @@ class AroundTheHost(Adaptive, Varied):
 
 @dataclass(frozen=True)
 class AdaptiveSliding(Adaptive, Sliding):
-    pass
+    family: str = "mistral"
 
 
 @dataclass(frozen=True)
 class AdaptiveImages(Adaptive, WithImages):
-    pass
+    family: str = WithImages.family
 
 
 DEFAULT = Adaptive(k=5, most_reqs=11)  # the fewest that leave graphs for every kind of depth
@@ -113,6 +113,7 @@ def test_drafts_are_exact_whatever_the_depths(bench, workload):
     [
         grouped(DEFAULT),
         grouped(Adaptive(pcp=2)),
+        grouped(Adaptive(**DEEPSEEK)),
         slow(Adaptive(tp=2, **DEFAULT_MODE)),
         slow(Adaptive(k=5, **EAGER, **SYNC, window=60)),
         slow(Adaptive(**MTP, audit=True, wait_for_lengths=True)),
@@ -136,6 +137,14 @@ def test_drafting_resumes_exactly_after_steps_with_none(bench):
     resumed = [b for a, b in pairwise(run.steps) if not a["drafts"].size]
     assert any(step["drafts"].size for step in resumed)
     assert len(widths(run)) >= min(len({depth.drafts for depth in depths}), 3)
+
+
+@pytest.mark.slow
+def test_the_host_alone_cannot_narrow_the_graphs_of_an_mla_target(open_bench):
+    with open_bench(Adaptive(**DEEPSEEK, without_fix="narrow_graphs")) as bench:
+        steer(bench, only=Depth(0, 0))
+        with pytest.raises(RuntimeError, match="query length"):
+            bench.generate([Request(prompt(5), 6)])
 
 
 @on_default
@@ -201,7 +210,9 @@ def test_a_decode_node_replays_graphs_while_requests_join(bench):
     for depth in [None] if is_table else steer(bench):
         if depth:
             steer(bench, only=depth)
-        steps = bench.run_exactly(requests).steps
+        run = (bench.generate if depth == (0, 0) else bench.run_exactly)(requests)
+        assert_output_is_the_targets(run, bench.reference)
+        steps = run.steps
         pairs = pairwise(steps)
         joins = [b for a, b in pairs if set(b["requests"]) - set(a["requests"])]
         assert len(joins) == 2

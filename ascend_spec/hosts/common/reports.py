@@ -4,8 +4,8 @@ A worker's counters ride on the step's output. The engine core adds the schedule
 just ahead of that step's tokens, as further answers to one utility call of each server.
 """
 
-import copy
 from collections.abc import Callable
+from dataclasses import dataclass, fields
 from typing import Any
 
 import wrapt
@@ -18,13 +18,15 @@ from vllm.v1.serial_utils import UtilityResult
 from ascend_spec.core.stats import DraftStats, PaceReport, StatsReport
 from ascend_spec.hosts.common.wrapping import around
 
-_FIELD = "ascend_spec_report"
+
+@dataclass
+class _Reported(ModelRunnerOutput):
+    report: StatsReport | None = None
 
 
 def _carrying(output: ModelRunnerOutput, report: StatsReport) -> ModelRunnerOutput:
-    output = copy.copy(output)  # vLLM shares one object among empty steps
-    setattr(output, _FIELD, report)
-    return output
+    own = {field.name: getattr(output, field.name) for field in fields(ModelRunnerOutput)}
+    return _Reported(**own, report=report)
 
 
 class _Later(wrapt.ObjectProxy):
@@ -94,9 +96,9 @@ class CoreReports:
 
     def _send(self, stock: Callable[..., object], step: object, output: object) -> object:
         result = stock(step, output)
-        if report := getattr(output, _FIELD, None):
+        if isinstance(output, _Reported) and (report := output.report):
             for server, call in self._servers:
-                answer = UtilityOutput(call, result=UtilityResult(report | self._pace()))
+                answer = UtilityOutput(call, result=UtilityResult({**report, **self._pace()}))
                 self._core.output_queue.put_nowait(
                     (server, EngineCoreOutputs(utility_output=answer))
                 )

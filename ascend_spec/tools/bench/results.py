@@ -189,9 +189,7 @@ class Results:
 
     def text(self, plot: Path) -> str:
         overall, per_step, per_kernel, notes, lengths = [], [], [], [], {}
-        for case, drafter in (
-            (case, name) for case in self.cases for name in case.setting.drafters
-        ):
+        for case, drafter in ((c, name) for c in self.cases for name in c.setting.drafters):
             own = self._figures(case, drafter)
             if "failure" in own:
                 notes.append(f"{case}, {drafter}: {own['failure']}")
