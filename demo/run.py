@@ -1,6 +1,7 @@
 """Streams a few chats from `vllm serve` with the plugin on, and reports how the drafts fared."""
 
 import argparse
+import json
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,7 +19,10 @@ EDIT = (
     "The Tallinn office will replace its badge readers on Friday. Bring your old badge to "
     "Marguerite at the loading dock, and collect a new one before noon."
 )
-LOADS = (1, 4, 32)  # requests at once
+# A request that asks for its own counts gets the lookup only if the launch names it.
+OPTIONS = {"ascend_spec": {"enabled": True, "lookup": True}}
+LOADS = (1, 4, 16)  # requests at once
+UNDER_LOAD = "List the days of the week, with a short sentence about each."
 
 
 def chat(server: Server, prompt: str, max_tokens: int) -> None:
@@ -29,6 +33,7 @@ def chat(server: Server, prompt: str, max_tokens: int) -> None:
         max_tokens=max_tokens,
         temperature=0,
         stream=True,
+        extra_body={"vllm_xargs": {"ascend_spec_steps": 1}},  # so that every step has K drafts
     ):
         print(chunk.choices[0].delta.content or "", end="", flush=True)
     print()
@@ -45,7 +50,7 @@ def report_sources(before: Scrape, after: Scrape) -> None:
 
 def pile_up(server: Server, requests: int) -> None:
     def ask(number: int) -> object:
-        message: Any = {"role": "user", "content": PROMPTS[number % len(PROMPTS)]}
+        message: Any = {"role": "user", "content": UNDER_LOAD}
         return server.client.chat.completions.create(
             model=TARGET, messages=[message], max_tokens=48, temperature=0
         )
@@ -61,7 +66,7 @@ def pile_up(server: Server, requests: int) -> None:
 
 def report(server: Server) -> None:
     acceptance = server.acceptance()
-    print(f"\nDrafts accepted at each position, in {acceptance.steps} steps that had any:")
+    print(f"\nDrafts accepted, of {acceptance.steps} verified at each position:")
     for position, count in enumerate(acceptance.accepted):
         print(f"  position {position}: {count:5}  {count / acceptance.steps:4.0%}")
     print(f"Acceptance length: {acceptance.length:.2f} tokens a step")
@@ -77,6 +82,7 @@ def main() -> None:
     device = torch.get_device_module("npu").get_device_name()
     print(f"Device: {device}. Server log: {log}")
     flags = ["--dtype", "float32"] if "Emulated" in device else []  # the fastest on a CPU
+    flags += ["--additional-config", json.dumps(OPTIONS)]
     adapts = adapter.release() != "0.23.0"
     flags += ["--max-num-seqs", str(max(LOADS))] * adapts
     progress = tqdm(bar_format="Starting vllm serve, which takes a few minutes: {elapsed}")

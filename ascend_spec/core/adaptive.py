@@ -81,7 +81,7 @@ class Pacer:
         if not self.depths[self._best].drafts:
             self._best = len(self.depths) - 1
         self._current, self._streak, self._turn_left = self._best, 0, _TURN
-        self._credit, self._level = _MOST_CREDIT, -1
+        self._credit, self._level = _MOST_CREDIT, -99
         self._running, self._last_end = deque[_Step](), -math.inf
         self.gain = 1.0  # of the best depth over no drafts, at the latest load
 
@@ -90,7 +90,9 @@ class Pacer:
         verifies = self._current
         if deepest:
             self._current, self._turn_left = len(self.depths) - 1, 0
-        elif reqs and (self._turn_left <= 0 or reqs > self._reaches[verifies]):
+        elif reqs and (
+            self._turn_left <= 0 or self._is_far(reqs) or reqs > self._reaches[verifies]
+        ):
             self._current, self._turn_left = self._choose(reqs), _TURN
         self._turn_left -= bool(reqs)
         self._streak = self._streak + 1 if self._current == verifies else 1
@@ -128,8 +130,11 @@ class Pacer:
     def _earn_credit(self, reqs: int) -> None:
         """A load that is far from the last one may be explored at once."""
         self._credit = min(self._credit + _TURN * _PROBE_SHARE, _MOST_CREDIT)
-        if abs((level := self._costs.level(reqs)) - self._level) > 2:
-            self._level, self._credit = level, _MOST_CREDIT
+        if self._is_far(reqs):
+            self._level, self._credit = self._costs.level(reqs), _MOST_CREDIT
+
+    def _is_far(self, reqs: int) -> bool:
+        return abs(self._costs.level(reqs) - self._level) > 2
 
     def _leads(self, reqs: int) -> tuple[np.ndarray, np.ndarray]:
         """The logarithm of each depth's speed over the best one's, and its standard deviation."""

@@ -45,6 +45,8 @@ class StepCosts:
             + _smooth(np.log(reqs), 0.3, 1)
             + _smooth(passes, 0.1, 3)
             + _smooth(np.log(reqs), 0.03, 1) * (drafts[:, None] == drafts)
+            # A step with no drafts takes another sampler.
+            + _smooth(np.log(reqs), 0.15, 2) * ((drafts[:, None] > 0) == (drafts > 0))
             + 0.015**2 * np.eye(len(rows))
         )
         self._doubt = self._shape.copy()  # the covariance

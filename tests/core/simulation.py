@@ -15,7 +15,8 @@ def card(reqs, rows, passes, context=1000):
 
 
 def cpu(reqs, rows, passes, context=1000):
-    return (50 + 3 * reqs + 5 * rows + passes * (2 + reqs)) / 1e3
+    """As the emulated NPU is, where the sampler for drafts costs far more than the plain one."""
+    return (50 + reqs * (26 if rows == reqs else 64) + 5.5 * rows + 3 * passes) / 1e3
 
 
 @dataclass(frozen=True)
