@@ -23,9 +23,12 @@ class Options:
     # These two are on wherever they can apply, unless they are given.
     lookup: bool | None = None
     adaptive: bool | None = None
+    sampling_kernel: bool | None = None  # by default on 0.23, and not on 0.35
 
     def __post_init__(self) -> None:
-        given = [name for name in ON_BY_DEFAULT if getattr(self, name) is not None]
+        given = [
+            name for name in (*ON_BY_DEFAULT, "sampling_kernel") if getattr(self, name) is not None
+        ]
         for name in ("enabled", "audit", "wait_for_lengths", "check_host", *given):
             if not isinstance(value := getattr(self, name), bool):
                 raise UnsupportedSetup(f"{SECTION}.{name} must be true or false, not {value!r}.")

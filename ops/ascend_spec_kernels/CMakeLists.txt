@@ -14,7 +14,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
 # The libraries move to the cache, so they hold no path of this build.
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 set(KERNELS kernels/accept_tokens.cpp kernels/gather_verdict.cpp kernels/fill_metadata.cpp
-    kernels/lookup_drafts.cpp)
+    kernels/lookup_drafts.cpp kernels/draw_tokens.cpp)
 
 if(ASCEND_HOME_PATH)
   find_file(ASCENDC_CMAKE ascendc.cmake PATHS ${ASCEND_HOME_PATH} NO_DEFAULT_PATH PATH_SUFFIXES
@@ -42,6 +42,8 @@ if(ASCENDC_CMAKE)
   set(ASCEND_CANN_PACKAGE_PATH ${ASCEND_HOME_PATH})
   include(${ASCENDC_CMAKE})
   ascendc_library(ascend_spec_kernels SHARED ${KERNELS})
+  # Our events are complete, and the vendor warns against those that the compiler would add to them.
+  ascendc_compile_options(ascend_spec_kernels PRIVATE --cce-auto-sync=off)
   # CANN's module switches run paths off, and the binding needs one to find the kernels' library.
   # That library cannot be loaded first and alone: CANN leaves it to whoever links the library to
   # bring in the runtime that it calls.
@@ -49,7 +51,10 @@ if(ASCENDC_CMAKE)
   set(DEVICE_LIBRARIES torch_npu ascendcl)
   set(DEVICE_LIBRARY_DIRS ${TORCH_NPU_DIR}/lib ${ASCEND_HOME_PATH}/lib64)
 elseif(EXISTS ${TORCH_NPU_DIR}/include/torch_npu/csrc/emulated)
-  add_library(ascend_spec_kernels STATIC ${KERNELS} standin/core.cpp)
+  include(standin/stubs.cmake)
+  standin_stubs(STUBS ${PROJECT_BINARY_DIR}/stubs ${KERNELS})
+  add_library(ascend_spec_kernels STATIC ${STUBS} standin/core.cpp)
+  target_include_directories(ascend_spec_kernels INTERFACE ${PROJECT_BINARY_DIR}/stubs)
   target_include_directories(ascend_spec_kernels PRIVATE standin ${TORCH_NPU_DIR}/include)
   # The vendor's compiler is clang-based, and refuses narrowing that g++ lets through.
   target_compile_options(ascend_spec_kernels PRIVATE -Wall -Wextra -Werror=narrowing)
@@ -58,7 +63,7 @@ else()
     "('${ASCEND_HOME_PATH}'). Source CANN's set_env.sh, or use `ascend-spec emulate`.")
 endif()
 
-add_library(ascend_spec_ops SHARED binding.cpp)
+add_library(ascend_spec_ops SHARED binding.cpp launches.cpp)
 set_target_properties(ascend_spec_ops PROPERTIES CXX_STANDARD 20 INSTALL_RPATH "$ORIGIN")
 target_compile_options(ascend_spec_ops PRIVATE -O1 -Wall)
 target_compile_definitions(ascend_spec_ops PRIVATE _GLIBCXX_USE_CXX11_ABI=${TORCH_CXX11_ABI})

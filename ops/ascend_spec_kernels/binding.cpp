@@ -62,10 +62,7 @@ class Checker {
     // stream() would wait for that thread to empty its queue. RunOpApi joins the same queue, so
     // the launch keeps its place without the wait.
     void* stream = c10_npu::getCurrentNPUStream().stream(/*need_empty=*/false);
-    at_npu::native::OpCommand::RunOpApi(op_, [=] {
-      launch(stream);
-      return 0;
-    });
+    at_npu::native::OpCommand::RunOpApi(op_, [=] { return launch(stream); });  // raises if not 0
   }
 
  private:
@@ -88,7 +85,7 @@ void AcceptTokens(const Tensor& plan, const Tensor& sampled, const Tensor& nextI
   args.numReqs = numReqs;
   args.sampledWidth = sampled.size(1);
   args.vocabSize = check.Within("vocab_size", vocabSize, 1);
-  check.Launch([=](void* stream) { LaunchAcceptTokens(stream, at, args); });
+  check.Launch([=](void* stream) { return LaunchAcceptTokens(stream, at, args); });
 }
 
 void GatherVerdict(const Tensor& plan, const Tensor& lengths, const Tensor& kept,
@@ -109,7 +106,7 @@ void GatherVerdict(const Tensor& plan, const Tensor& lengths, const Tensor& kept
   at.nextIds = check.Buffer("next_ids", nextIds, {numReqs});
   at.rejected = check.Buffer("rejected", rejected, {numReqs});
   at.slots = check.Buffer("request_slots", slots, {numReqs});
-  check.Launch([=](void* stream) { LaunchGatherVerdict(cores, stream, at, args); });
+  check.Launch([=](void* stream) { return LaunchGatherVerdict(cores, stream, at, args); });
 }
 
 void FillMetadata(const Tensor& plan, const Tensor& nextIds, const Tensor& rejected,
@@ -165,7 +162,7 @@ void FillMetadata(const Tensor& plan, const Tensor& nextIds, const Tensor& rejec
   check.Require(visibleKeys.size(1) == args.maxReqs * verifyRows,
                 "visible_keys must have verify_rows entries for each of seq_lens' requests");
   check.Require(exactRows.size(1) == args.maxReqs, "exact_rows must be shaped like seq_lens");
-  check.Launch([=](void* stream) { LaunchFillMetadata(cores, stream, at, args); });
+  check.Launch([=](void* stream) { return LaunchFillMetadata(cores, stream, at, args); });
 }
 
 void LookupDrafts(const Tensor& plan, const Tensor& nextIds, const Tensor& rejected,
@@ -196,7 +193,44 @@ void LookupDrafts(const Tensor& plan, const Tensor& nextIds, const Tensor& rejec
                 " values and two equal rings");
   args.reach = check.Within("the size of a ring", rings / 2, 1, kMaxReach);
   check.Require(tallies.numel() == tallies.size(0) * kTallies, "a row of tallies must be 2 by 2");
-  check.Launch([=](void* stream) { LaunchLookupDrafts(cores, stream, at, args); });
+  check.Launch([=](void* stream) { return LaunchLookupDrafts(cores, stream, at, args); });
+}
+
+int32_t TypeOf(const Checker& check, const Tensor& logits) {
+  const at::ScalarType type = logits.scalar_type();
+  check.Require(type == at::kFloat || type == at::kHalf || type == at::kBFloat16,
+                "logits must be float32, float16 or bfloat16, not ", type);
+  return type == at::kFloat ? kFloat32 : type == at::kHalf ? kFloat16 : kBfloat16;
+}
+
+void DrawTokens(const Tensor& logits, const Tensor& settings, const std::optional<Tensor>& bitmask,
+                const Tensor& tokens, const std::optional<Tensor>& kept, int64_t cores) {
+  const Checker check("draw_tokens", logits);
+  check.Require(logits.dim() == 2 && logits.stride(1) == 1, "logits must be rows of neighbours");
+  DrawArgs args{};
+  args.numRows = check.Within("the number of rows", logits.size(0), 1);
+  args.vocabSize = check.Within("the vocabulary", logits.size(1), 1, kMostTiles * kLogitTile);
+  args.rowPitch = check.Within("the stride of a row", logits.stride(0), 0);
+  args.type = TypeOf(check, logits);
+  check.Within("cores", cores, 1, kMaxCores);
+
+  DrawBuffers at;
+  at.logits = logits.is_meta() ? nullptr : static_cast<uint8_t*>(logits.data_ptr());
+  at.settings = check.Buffer("settings", settings, {args.numRows, kSettings}, at::kFloat);
+  check.Require(settings.size(1) == kSettings, "settings must have ", int(kSettings), " columns");
+  at.tokens = check.Buffer("tokens", tokens, {args.numRows});
+  at.bitmask = at.kept = at.settings;  // an absent one is never touched
+  if (bitmask) {
+    at.bitmask = check.Buffer("bitmask", *bitmask, {1, (args.vocabSize + 31) / 32});
+    args.maskRows = bitmask->size(0);
+    args.maskWords = bitmask->size(1);
+  }
+  if (kept) {
+    at.kept = check.Buffer("kept", *kept, logits.sizes(), at::kFloat);
+    check.Require(kept->size(1) == args.vocabSize, "kept must be as wide as the logits");
+    args.writesKept = 1;
+  }
+  check.Launch([=](void* stream) { return LaunchDrawTokens(cores, stream, at, args); });
 }
 
 void Implement(torch::Library& library) {
@@ -204,6 +238,7 @@ void Implement(torch::Library& library) {
   library.impl("gather_verdict", GatherVerdict);
   library.impl("fill_metadata", FillMetadata);
   library.impl("lookup_drafts", LookupDrafts);
+  library.impl("draw_tokens", DrawTokens);
 }
 
 TORCH_LIBRARY(ascend_spec, library) {
@@ -225,6 +260,9 @@ TORCH_LIBRARY(ascend_spec, library) {
       "lookup_drafts(Tensor plan, Tensor next_ids, Tensor rejected, Tensor target_ids,"
       " Tensor(a!) history, Tensor(b!) tallies, Tensor(c!) drafts, int num_reqs, int num_guesses,"
       " bool is_blind, int cores) -> ()");
+  library.def(
+      "draw_tokens(Tensor logits, Tensor settings, Tensor? bitmask, Tensor(a!) tokens,"
+      " Tensor(b!)? kept, int cores) -> ()");
 }
 
 TORCH_LIBRARY_IMPL(ascend_spec, PrivateUse1, library) { Implement(library); }

@@ -7,31 +7,39 @@ import numpy as np
 import pytest
 import torch
 import torch_npu
-from torch.overrides import TorchFunctionMode
 from vllm.sampling_params import SamplingParams
+from vllm.v1.core.sched.output import GrammarOutput
 from vllm.v1.sample.logits_processor import BatchUpdate, LogitsProcessors, builtin
 from vllm.v1.sample.metadata import SamplingMetadata
 from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
 from vllm.v1.sample.sampler import Sampler
 from vllm.v1.worker.gpu_input_batch import CachedRequestState
 
+from ascend_spec import ops
 from ascend_spec.hosts.v1.verifier.cdf import invert_cdf
 from ascend_spec.hosts.v1.verifier.draw import Draw, uniforms
+from ascend_spec.hosts.v1.verifier.grammar import Bitmasks
 from ascend_spec.hosts.v1.verifier.refusals import check_request
 from ascend_spec.hosts.v1.verifier.requests import Tracker
 from ascend_spec.hosts.v1.verifier.verify import Verifier
+from ascend_spec.ops.sampling import packed
 from ascend_spec_graph.cost import counting_cost
 
 VOCAB, K, CPU = 11, 3, torch.device("cpu")
 MODES = ["raw_logprobs", "raw_logits", "processed_logprobs", "processed_logits"]
 
 
-def build(mode="raw_logprobs", asynchronous=True, rows_at_once=9999):
-    def top_k_top_p(logits, k, p):
-        return logits if k is None and p is None else torch_npu.npu_top_k_top_p(logits, k=k, p=p)
+on_both_paths = pytest.mark.parametrize("has_kernel", [True, False], ids=["kernel", "torch"])
 
-    draw = Draw(np.random.default_rng(0), top_k_top_p)
-    return Verifier(Tracker(VOCAB, K, asynchronous), draw, mode, None, rows_at_once)
+
+def hosts_op(logits, k, p):
+    return torch_npu.npu_top_k_top_p(logits, k=k, p=p)
+
+
+def build(mode="raw_logprobs", asynchronous=True, rows_at_once=9999, has_kernel=True, vocab=VOCAB):
+    ops.load()
+    draw = Draw(np.random.default_rng(0), None if has_kernel else hosts_op)
+    return Verifier(Tracker(vocab, K, asynchronous), draw, mode, None, rows_at_once)
 
 
 def request_for(name, prompt, bad_words=None, **settings):
@@ -168,10 +176,13 @@ def verify(verifier, requests, prefixes, drafts):
 @pytest.mark.parametrize(
     ("mode", "rows_at_once"), [*zip(MODES * 2, [999] * 4 + [K + 1, 7] * 2, strict=True)]
 )
-def test_each_request_gets_the_tokens_and_logprobs_of_plain_decoding(mode, rows_at_once):
+@on_both_paths
+def test_each_request_gets_the_tokens_and_logprobs_of_plain_decoding(
+    mode, rows_at_once, has_kernel
+):
     """While the batch is shuffled, and requests join, sit out, are reset and are mid-prompt."""
     rng, asynchronous = random.Random(mode), mode != "raw_logits"
-    verifier, length, gains = build(mode, asynchronous, rows_at_once), 14, set()
+    verifier, length, gains = build(mode, asynchronous, rows_at_once, has_kernel), 14, set()
     requests = [random_request(name, rng) for name in range(20)]
     waiting = [Running(request, *plain_answer(request, length + K + 1)) for request in requests]
     while waiting := [own for own in waiting if own.done < length]:
@@ -222,10 +233,11 @@ def test_a_name_that_is_used_again_starts_afresh():
         {"temperature": 1.0, "top_k": 2**40, "seed": 2**63},
     ],
 )
-def test_a_senseless_request_gets_some_token_and_leaves_its_neighbour_alone(settings):
+@on_both_paths
+def test_a_senseless_request_gets_some_token_and_leaves_its_neighbour_alone(settings, has_kernel):
     prompt = list(range(VOCAB))
     requests = [request_for(0, prompt, **settings), request_for(1, prompt)]
-    result = verify(build(), requests, [prompt] * 2, [[], []])
+    result = verify(build(has_kernel=has_kernel), requests, [prompt] * 2, [[], []])
     (odd,), (plain,) = result.sampled_token_ids.tolist()
     assert 0 <= odd < VOCAB
     assert plain == model(prompt).argmax()
@@ -276,53 +288,87 @@ def test_the_search_by_blocks_equals_one_scan_of_the_row(vocab):
     assert invert_cdf(logits.to("npu"), places.to("npu")).tolist() == wanted.view(-1).tolist()
 
 
-class SlowOnACard(TorchFunctionMode):
-    """Notes the calls that an A2 or A3 gives to its AI CPU, or runs an element at a time."""
-
-    def __init__(self):
-        self.names, self.slow = set(), []
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        name, kwargs = function.__name__, kwargs or {}
-        self.names.add(name)
-        if name in ("cumsum", "scatter_add_"):
-            is_along_rows = name == "cumsum" and kwargs.get("dim") == 0
-            longest = K if name == "cumsum" else VOCAB
-            self.slow += [name] * (not is_along_rows and args[0].shape[-1] > longest)
-        self.slow += [name] * (name == "searchsorted")
-        return function(*args, **kwargs)
+LARGE = 152_064
 
 
-def test_no_step_takes_a_path_that_is_slow_on_a_card():
-    settings = {"temperature": 1.0, "min_tokens": 9, "stop_token_ids": [2], "presence_penalty": 1}
-    requests = [request_for(name, [1], [[3]], **settings) for name in range(20)]
-    verifier = build(asynchronous=False)
-    with SlowOnACard() as seen:
-        for length in (1, 2):
-            verify(verifier, requests, [[1] * length] * 20, [[4] * K] * 20)
-            for request in requests:
-                request.output_token_ids.append(1)
-    assert {"cumsum", "scatter_add_"} <= seen.names
-    assert seen.slow == []
+def large_step(has_kernel, reqs, **settings):
+    """The tokens, and the most bytes that the verifier held beside the logits."""
+    requests = [request_for(i, list(range(200)), [[3]], seed=i, **settings) for i in range(reqs)]
+    requests[0] = request_for(0, [1])
+    ranks = torch.randperm(LARGE, generator=torch.Generator().manual_seed(0))
+    logits = (15 - 2 * ranks.log1p()).bfloat16().repeat(reqs * (K + 1), 1).npu()
+    drafts = torch.full((reqs * K,), int(ranks.argmin()), dtype=torch.int32).npu()
+    verifier = build(has_kernel=has_kernel, vocab=LARGE)
+    torch.npu.synchronize()
+    torch.npu.reset_peak_memory_stats()
+    before = torch.npu.memory_allocated()
+    result = verifier(logits, requests, np.full(reqs, 200), np.full(reqs, K), drafts)
+    return result.sampled_token_ids.tolist(), torch.npu.max_memory_allocated() - before
 
 
+PENALTIES = {"repetition_penalty": 1.1, "presence_penalty": 0.5, "logit_bias": {9: 2}}
+
+
+@pytest.mark.emulated
+def test_both_paths_draw_alike_from_a_large_vocabulary_and_neither_is_refused_as_slow():
+    settings = {"temperature": 1.0, "top_p": 0.9, "min_tokens": 9, "stop_token_ids": [2]}
+    kernel, in_torch = (large_step(own, 3, **settings, **PENALTIES)[0] for own in (True, False))
+    assert kernel == in_torch
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize(("settings", "most_mib"), [({}, 0.1), (PENALTIES, 19.5)])
+def test_the_memory_for_eight_requests(settings, most_mib):
+    assert large_step(True, 8, temperature=0.7, **settings)[1] < most_mib * 2**20
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize(
+    "call",
+    [
+        "x.int().cumsum(1, dtype=torch.int32)",
+        "torch.searchsorted(x, x[:, :1].contiguous())",
+        "x.view(-1).scatter_add_(0, x[0, :2].long(), x[1, :2].clone())",
+        "x.sort()",
+        "torch.ops.npu.npu_top_k_top_p(x, k=x[:, 0].int() + x.shape[1])",
+    ],
+)
+def test_the_emulator_refuses_a_slow_path_to_the_plugin_alone(call):
+    def run(module):
+        eval(call, {"__name__": module, "torch": torch, "x": torch.zeros(9, LARGE).npu()})
+        torch.npu.synchronize()
+
+    run("vllm.anything")
+    with pytest.raises(RuntimeError, match="too slow on a card"):
+        run("ascend_spec.hosts.anything")
+
+
+@pytest.mark.parametrize(
+    ("mode", "rows_at_once"), [("raw_logits", 99), ("processed_logits", K + 1)]
+)
+def test_a_grammar_masks_its_own_rows_and_shows_in_their_logprobs(mode, rows_at_once):
+    """The scheduler lists the grammars in another order than the batch has, and one more."""
+    settings = {"a": {"logprobs": -1}, "b": {}, "c": {"temperature": 1.0}}
+    requests = [request_for(name, [1], **own) for name, own in settings.items()]
+    drafts = {"a": [5, 6], "b": [0], "c": [2], "gone": [9]}
+    only = np.eye(VOCAB, dtype=bool)[[2, 3, 9, 9, 5, 6, 7]]
+    logits = torch.arange(VOCAB, 0.0, -1).repeat(7, 1).npu()
+    masks = Bitmasks.of(GrammarOutput(["c", "gone", "a"], packed(only)), "abc", drafts, logits)
+    ids, counts = torch.tensor([5, 6, 0, 2], dtype=torch.int32).npu(), np.array([2, 1, 1])
+    result = build(mode, False, rows_at_once)(logits, requests, np.ones(3, int), counts, ids, masks)
+    assert result.sampled_token_ids.tolist() == [[5, 6, 7], [0, 0, -1], [2, 3, -1]]
+    assert result.logprobs_tensors.logprobs.cpu()[:3, 1:].isfinite().sum(-1).tolist() == [1] * 3
+
+
+@on_both_paths
 @pytest.mark.parametrize("cut", [{"top_k": 3}, {"top_p": 0.5}])
-def test_a_greedy_row_beside_a_sampled_one_is_cut_short_and_keeps_its_first_tie(cut):
-    kept = []
-
-    def top_k_top_p(logits, k, p):
-        logits = torch_npu.npu_top_k_top_p(logits, k=k, p=p)
-        kept.extend(logits.isfinite().sum(-1).tolist())
-        return logits
-
-    draw = Draw(np.random.default_rng(0), top_k_top_p)
-    verifier = Verifier(Tracker(VOCAB, K, False), draw, "raw_logprobs", None, 99)
+def test_a_greedy_row_beside_a_sampled_one_keeps_its_first_tie(cut, has_kernel):
     requests = [request_for(0, [1]), None, request_for(2, [1], temperature=1.0, **cut)]
     logits = torch.arange(VOCAB, 0.0, -1).repeat(3, 1) / 9
     logits[0, [4, 7]] = 2
+    verifier = build(has_kernel=has_kernel)
     result = verifier(logits.to("npu"), requests, np.ones(3, int), np.zeros(3, int), None)
     assert result.sampled_token_ids[0].item() == 4
-    assert max(kept[:2]) <= 2 < kept[2]
 
 
 def test_a_token_that_only_the_tokenizer_has_cannot_be_allowed():

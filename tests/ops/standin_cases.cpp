@@ -151,6 +151,15 @@ int main() {
   CASE(gm_read_before_write_lands, 1, k.Out(); k.In(32, 8));
   CASE(wrong_event, 1, k.In(); Order<HardEvent::MTE3_S>(); k.ub.GetValue(0));
   CASE(double_set, 1, SetFlag<HardEvent::S_V>(0); SetFlag<HardEvent::S_V>(0));
+  CASE(set_before_taken, 1, Order<HardEvent::S_V>(); Order<HardEvent::S_V>());
+  CASE(set_after_taken, 1, Order<HardEvent::S_V>(); Order<HardEvent::V_S>();
+       Order<HardEvent::S_V>());
+  CASE(index_is_counted_by_its_additions, 1, CreateVecIndex(k.Buffer(4 * 4096), 0, 4096);
+       ExpectCounts(8, 0, 0, 70));
+  CASE(ragged_comparison, 1, CompareScalar(k.ub.ReinterpretCast<uint8_t>(),
+                                           k.Buffer(256).ReinterpretCast<float>(), 0, CMPMODE::GE, 8));
+  CASE(pack_in_place, 1, uint64_t count; const auto x = k.ub.ReinterpretCast<float>();
+       GatherMask(x, x, k.Buffer(32).ReinterpretCast<uint32_t>(), true, 8, {1, 1, 0, 0}, count));
   CASE(wait_without_set, 1, WaitFlag<HardEvent::S_V>(0));
   CASE(reserved_id, 1, SetFlag<HardEvent::S_V>(6));
   CASE(flag_left_set, 1, SetFlag<HardEvent::S_V>(0));

@@ -191,6 +191,8 @@ def test_a_real_torch_npu_never_gets_the_cpu_model(tmp_path, torch_npu_headers):
 def test_the_binding_type_checks_against_torch_npu(cann, tmp_path, torch_npu_headers):
     result = configure_by_hand(tmp_path, torch_npu_headers, cann)
     assert result.returncode == 0, result.stderr
+    options = tmp_path.glob("**/auto_gen/ascend_spec_kernels/device_options")
+    assert [path.read_text() for path in options] == ["--cce-auto-sync=off"]
     commands = json.loads((tmp_path / "compile_commands.json").read_text())
     (command,) = [entry["command"] for entry in commands if entry["file"].endswith("binding.cpp")]
     # torch_npu's headers are for torch 2.10, which still had named tensors.

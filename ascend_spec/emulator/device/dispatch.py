@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from ascend_spec.emulator.device import streams
+from ascend_spec.emulator.device import slow_paths, streams
 from ascend_spec.emulator.device.backend import Block, device
 from ascend_spec.emulator.device.counters import counts
 from ascend_spec.emulator.device.matmul import matmul
@@ -250,4 +250,5 @@ _OWN_KERNELS: dict[OpOverload, Callable[..., Tensor]] = {
 def fallback(op: OpOverload, *args: Argument, **kwargs: Argument) -> Argument:
     if op.namespace != "aten":
         raise NotImplementedError(f"the emulated NPU does not implement {op.name()}")
+    slow_paths.check(op._schema.name, args)
     return run_op(op, _OWN_KERNELS.get(op, op), args, kwargs)

@@ -1,9 +1,15 @@
 """Norms, activation, rotary embedding and sampling."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.nn.functional import silu
 
+from ascend_spec.emulator.device import slow_paths
+from ascend_spec.emulator.device.dispatch import run_op
 from ascend_spec.emulator.ops.registry import (
     define,
     require,
@@ -78,6 +84,21 @@ def _top_k_top_p(logits: Tensor, p: Tensor | None = None, k: Tensor | None = Non
     return torch.empty_like(logits).scatter_(1, order, ascending)
 
 
+def _only_cuts(logits: Tensor, p: Tensor | None = None, k: Tensor | None = None) -> Tensor:
+    keeps_all = [
+        limit >= most for limit, most in ((p, 1), (k, logits.shape[1])) if limit is not None
+    ]
+    if torch.stack(keeps_all).all(dim=0).any():
+        raise slow_paths.refusal(
+            "npu_top_k_top_p", "it writes each kept token by itself, and a row keeps all"
+        )
+    return _top_k_top_p(logits, p, k)
+
+
+def _launch_top_k_top_p(op: OpOverload, kernel: Callable[..., Tensor], *call: Any) -> Tensor:
+    return run_op(op, _only_cuts if slow_paths.is_the_plugins_call() else kernel, *call)
+
+
 def _check_top_k_top_p(logits: Tensor, p: Tensor | None = None, k: Tensor | None = None) -> None:
     require(logits.ndim == 2, "logits must have two dimensions")
     require(p is not None or k is not None, "p or k must be given")
@@ -115,6 +136,7 @@ define(
     _top_k_top_p,
     lambda logits, p=None, k=None: logits.new_empty(logits.shape),
     _check_top_k_top_p,
+    _launch_top_k_top_p,
 )
 define(
     "atb::_npu_matmul_add_fp32(Tensor x, Tensor weight, Tensor(a!) C) -> ()",

@@ -9,19 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 from vllm.config import VllmConfig
-from vllm.distributed import get_pcp_group, get_tp_group
-from vllm.logger import logger
 from vllm.v1.core.sched.output import NewRequestData
 from vllm.v1.worker.gpu.cudagraph_utils import BatchExecutionDescriptor, CudaGraphManager
 
-from ascend_spec import ops
-from ascend_spec.build import BuildError
 from ascend_spec.config import Options
 from ascend_spec.core.lookup import NO_ROW, SOURCE, Lookup
 from ascend_spec.core.stats import DraftStats
 from ascend_spec.core.step import FROM_SAMPLER, StepPlan
 from ascend_spec.core.verdict import Verdict
-from ascend_spec.hosts.common import who_drafts
+from ascend_spec.hosts.common import kernels, who_drafts
 from ascend_spec.hosts.common.measured import is_measured
 from ascend_spec.hosts.common.wrapping import around, then
 from ascend_spec.hosts.v2 import batch
@@ -69,15 +65,7 @@ def _has_lookup(config: VllmConfig, is_ours: bool) -> bool:
     is_on = who_drafts.has("lookup", config)
     if not is_on or is_ours or Options.parse(config.additional_config).lookup:
         return is_on
-    has_kernel = torch.ones(1)
-    try:
-        ops.load()
-    except (BuildError, RuntimeError) as error:
-        logger.warning("The lookup is off after all, because its kernel is lacking: %s", error)
-        has_kernel.zero_()
-    for ranks in (get_tp_group(), get_pcp_group()):  # which must all draft alike
-        torch.distributed.all_reduce(has_kernel, torch.distributed.ReduceOp.MIN, ranks.cpu_group)
-    return bool(has_kernel)
+    return kernels.work_on_all_ranks("The lookup is off after all")
 
 
 class AfterDrafts:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from vllm.config import ModelConfig, VllmConfig, set_current_vllm_config
 
+from ascend_spec.config import Options
 from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.support import Rule, shared_limits, too_many_drafts
 
@@ -42,6 +43,8 @@ def limits(config: VllmConfig) -> Iterator[Rule]:
 def refusals(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
     is_too_many, cause = too_many_drafts(config)
     yield is_too_many and backend(config, config.model_config) in OUR_BACKENDS, cause
+    wants_kernel = Options.parse(config.additional_config).sampling_kernel
+    yield wants_kernel and chip() not in ("A2", "A3"), f"the option sampling_kernel on the {chip()}"
 
 
 def _speculation(config: VllmConfig) -> Iterator[Rule]:

@@ -14,12 +14,14 @@ import torch_npu
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from ascend_spec import ops
 from ascend_spec.core.buffers import DraftBuffers, TargetBuffers
 from ascend_spec.core.choice import Likeliest
 from ascend_spec.core.drafter import Drafter
 from ascend_spec.core.kv_layout import KVLayout
 from ascend_spec.core.step import Shape, Sizes, StepPlan
 from ascend_spec.families import Family
+from ascend_spec.ops import sampling
 from ascend_spec_graph.updatable import GraphResources, UpdatableGraph
 
 BLOCK, BLOCKS, HEADS, ROWS = 128, 8, 4, 4
@@ -191,10 +193,18 @@ def empty_shards() -> None:
     _expect(merged, cache.expected(0, 5))
 
 
+def sampling_kernel() -> None:
+    """The sampling kernel keeps and draws what the CPU does."""
+    ops.load()
+    for dtype in (torch.bfloat16, torch.float16, torch.float32):
+        sampling.self_test(152_064, dtype)
+
+
 ASSUMPTIONS: dict[str, Callable[[], None]] = {
     check.__name__: check
     for check in (
         kernels,
+        sampling_kernel,
         graph_updates,
         padding_slots,
         scattered_padding,

@@ -115,11 +115,19 @@ def run(args: Namespace) -> Outcome:
     facts |= {"drafts": "\n".join(drafts), "positions": f"1 to {MAX_POSITIONS}"}
 
     tests = _self_test() if tests_wanted and "FAILED" not in facts["cards"] else []
-    data = {"facts": facts, "self_test": tests}
+    data: dict[str, Any] = {"facts": facts, "self_test": tests}
     parts = [table([], facts.items())]
     if tests:
         rows = [[t["name"], "holds" if t["holds"] else "FAILED", t["claim"]] for t in tests]
         parts.append(table(["self-test", "result", "assumption"], rows))
+    if facts["host"] == "supported" and any(
+        t["name"] == "sampling_kernel" and t["holds"] for t in tests
+    ):
+        from ascend_spec.tools.doctor import samplers
+
+        is_default = adapter.load("assumes").SAMPLES_BY_OUR_KERNEL
+        data["samplers"] = samplers.measure(is_default, args.device == "emulated")
+        parts.append(samplers.text(data["samplers"]))
     if output:
         parts.append(f"Attach {path} to a bug report.")
     outcome = Outcome(sound and all(test["holds"] for test in tests), "\n\n".join(parts), data)

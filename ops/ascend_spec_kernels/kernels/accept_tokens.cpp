@@ -8,9 +8,6 @@
 
 namespace ascend_spec {
 
-constexpr int32_t kBatch = 64;  // requests: the lanes that the vector unit takes at once
-constexpr int32_t kMostCores = 40;  // that the smaller A2 and A3 chips have
-
 class AcceptTokens {
  public:
   __aicore__ inline void Init(AscendC::TPipe* pipe, GM_ADDR plan, GM_ADDR sampled, GM_ADDR nextIds,
@@ -97,11 +94,4 @@ extern "C" __global__ __aicore__ void accept_tokens(
   kernel.Init(&pipe, plan, sampled, nextIds, validCounts, rejected,
               {numReqs, sampledWidth, vocabSize});
   kernel.Run();
-}
-
-void ascend_spec::LaunchAcceptTokens(void* stream, const AcceptBuffers& at, AcceptArgs args) {
-  const int32_t batches = (args.numReqs + kBatch - 1) / kBatch;
-  const uint32_t cores = batches < kMostCores ? batches : kMostCores;
-  ASCEND_SPEC_LAUNCH(accept_tokens, cores, stream, at.plan, at.sampled, at.nextIds, at.validCounts,
-                     at.rejected, args.numReqs, args.sampledWidth, args.vocabSize);
 }

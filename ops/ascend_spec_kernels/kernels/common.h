@@ -1,4 +1,4 @@
-// What every kernel needs of AscendC: the launch, global memory, copies and events.
+// What every kernel needs of AscendC: global memory, copies and events.
 //
 // The scalar unit's own access to GM goes through a cache that is not coherent between cores, so
 // all traffic with GM is DataCopyPad.
@@ -6,17 +6,18 @@
 
 #include "kernel_operator.h"
 
-#ifndef ASCEND_SPEC_LAUNCH  // the CPU stand-in brings its own, since <<<>>> is not C++
-#define ASCEND_SPEC_LAUNCH(kernel, cores, stream, ...) \
-  kernel<<<cores, nullptr, stream>>>(__VA_ARGS__)
-#endif
-
 namespace ascend_spec {
 
 using Ints = AscendC::GlobalTensor<int32_t>;
 
 __aicore__ inline int32_t Smaller(int32_t a, int32_t b) { return a < b ? a : b; }
 __aicore__ inline int32_t Larger(int32_t a, int32_t b) { return a > b ? a : b; }
+
+// Each core takes consecutive items. Its own end where the next core's begin.
+__aicore__ inline int32_t FirstItem(int32_t items, int32_t coresOnwards = 0) {
+  const int64_t core = AscendC::GetBlockIdx() + coresOnwards;
+  return static_cast<int32_t>(core * items / AscendC::GetBlockNum());
+}
 
 template <typename T>
 __aicore__ inline void Attach(AscendC::GlobalTensor<T>& tensor, GM_ADDR address, int32_t size) {

@@ -18,9 +18,8 @@ class FillMetadata {
                               GM_ADDR positions, GM_ADDR slots, GM_ADDR blockTables,
                               GM_ADDR visibleKeys, GM_ADDR exactRows, const MetadataArgs& args) {
     args_ = args;
-    const int64_t core = AscendC::GetBlockIdx(), cores = AscendC::GetBlockNum();
-    begin_ = static_cast<int32_t>(core * args.numReqs / cores);
-    end_ = static_cast<int32_t>((core + 1) * args.numReqs / cores);
+    begin_ = FirstItem(args.numReqs);
+    end_ = FirstItem(args.numReqs, 1);
     const int32_t own = end_ - begin_;
     const int32_t perPosition = args.numPositions * args.maxReqs;
     const int32_t rows = args.numPositions * args.maxRows;
@@ -240,17 +239,4 @@ extern "C" __global__ __aicore__ void fill_metadata(
               {numRows, numReqs, numPositions, verifyRows, maxReqs, maxRows, tableWidth,
                numTargetIds, maxModelLen, blockSize, world, rank, interleave, pcpSize, pcpRank});
   kernel.Run();
-}
-
-void ascend_spec::LaunchFillMetadata(uint32_t cores, void* stream, const MetadataBuffers& at,
-                                     MetadataArgs args) {
-  const uint32_t requests = args.numReqs;
-  const uint32_t used = cores < requests ? cores : requests;  // each core has a request
-  ASCEND_SPEC_LAUNCH(fill_metadata, used, stream, at.plan, at.nextIds, at.rejected, at.targetIds,
-                     at.sourceTable, at.seqLens, at.inputIds, at.sampleRows, at.sampleSources,
-                     at.positions, at.slots, at.blockTables, at.visibleKeys, at.exactRows,
-                     args.numRows, args.numReqs, args.numPositions, args.verifyRows, args.maxReqs,
-                     args.maxRows, args.tableWidth, args.numTargetIds, args.maxModelLen,
-                     args.blockSize, args.world, args.rank, args.interleave, args.pcpSize,
-                     args.pcpRank);
 }

@@ -13,9 +13,8 @@ class GatherVerdict {
                               GM_ADDR lastIds, GM_ADDR promptIds, GM_ADDR nextIds, GM_ADDR rejected,
                               GM_ADDR slots, const VerdictArgs& args) {
     numReqs_ = args.numReqs;
-    const int64_t core = AscendC::GetBlockIdx(), cores = AscendC::GetBlockNum();
-    begin_ = static_cast<int32_t>(core * args.numReqs / cores);
-    end_ = static_cast<int32_t>((core + 1) * args.numReqs / cores);
+    begin_ = FirstItem(args.numReqs);
+    end_ = FirstItem(args.numReqs, 1);
     const int32_t own = end_ - begin_;
 
     header_.Init(pipe, plan, 1, 1);
@@ -64,12 +63,4 @@ extern "C" __global__ __aicore__ void gather_verdict(
   kernel.Init(&pipe, plan, lengths, kept, lastIds, promptIds, nextIds, rejected, slots,
               {numReqs, numSlots});
   kernel.Run();
-}
-
-void ascend_spec::LaunchGatherVerdict(uint32_t cores, void* stream, const VerdictBuffers& at,
-                                      VerdictArgs args) {
-  const uint32_t requests = args.numReqs;
-  const uint32_t used = cores < requests ? cores : requests;  // each core has a request
-  ASCEND_SPEC_LAUNCH(gather_verdict, used, stream, at.plan, at.lengths, at.kept, at.lastIds,
-                     at.promptIds, at.nextIds, at.rejected, at.slots, args.numReqs, args.numSlots);
 }

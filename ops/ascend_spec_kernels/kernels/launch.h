@@ -23,6 +23,10 @@ enum PlanField : int32_t {
   kPlanFields = 8,  // a row is one 32-byte unit
 };
 
+// Of accept_tokens.
+constexpr int32_t kBatch = 64;  // requests: the lanes that the vector unit takes at once
+constexpr int32_t kMostCores = 40;  // that the smaller A2 and A3 chips have
+
 constexpr int32_t kLongestMatch = 8;  // a longer one counts as this long
 
 // A row of the history is this header, and then a ring of `reach` tokens, twice. The CPU starts a
@@ -40,6 +44,22 @@ enum HistoryField : int32_t {
 
 // Each tally is of the model, and then of the lookup.
 enum Tally : int32_t { kDrafted = 0, kAccepted = 2, kTallies = 4 };
+
+enum LogitType : int32_t { kFloat32, kFloat16, kBfloat16 };
+
+// The settings of draw_tokens are float32 [rows, kSettings] (ops/sampling.py).
+enum Setting : int32_t {
+  kTemperature = 0,
+  kLogMinP = 1,  // -inf for none
+  kTopK = 2,     // 0, or the vocabulary, for none
+  kTopP = 3,
+  kUniform = 4,  // negative for the likeliest token
+  kMaskRow = 5,  // of the bitmask; negative for none
+  kSettings = 6,
+};
+
+constexpr int32_t kLogitTile = 4096;  // logits in UB at a time; a power of two
+constexpr int32_t kMostTiles = 256;
 
 // The kernel entries take these field by field: ascendc_library's stub generator finds a struct
 // argument by its bare name, and would not find one in a namespace.
@@ -82,6 +102,16 @@ struct LookupArgs {
   int32_t reach;
 };
 
+struct DrawArgs {
+  int32_t numRows;
+  int32_t vocabSize;
+  int32_t rowPitch;  // of the logits, in elements
+  int32_t type;      // a LogitType
+  int32_t maskRows;  // 0 with no bitmask
+  int32_t maskWords;
+  int32_t writesKept;
+};
+
 struct AcceptBuffers {
   uint8_t *plan, *sampled, *nextIds, *validCounts, *rejected;
 };
@@ -100,9 +130,15 @@ struct LookupBuffers {
   uint8_t *plan, *nextIds, *rejected, *targetIds, *history, *tallies, *drafts;
 };
 
-void LaunchAcceptTokens(void* stream, const AcceptBuffers& at, AcceptArgs args);
-void LaunchGatherVerdict(uint32_t cores, void* stream, const VerdictBuffers& at, VerdictArgs args);
-void LaunchFillMetadata(uint32_t cores, void* stream, const MetadataBuffers& at, MetadataArgs args);
-void LaunchLookupDrafts(uint32_t cores, void* stream, const LookupBuffers& at, LookupArgs args);
+struct DrawBuffers {
+  uint8_t *logits, *settings, *bitmask, *tokens, *kept;
+};
+
+// launches.cpp. Each returns the runtime's code, which is 0 if the kernel was queued.
+int LaunchAcceptTokens(void* stream, const AcceptBuffers& at, AcceptArgs args);
+int LaunchGatherVerdict(uint32_t cores, void* stream, const VerdictBuffers& at, VerdictArgs args);
+int LaunchFillMetadata(uint32_t cores, void* stream, const MetadataBuffers& at, MetadataArgs args);
+int LaunchLookupDrafts(uint32_t cores, void* stream, const LookupBuffers& at, LookupArgs args);
+int LaunchDrawTokens(uint32_t cores, void* stream, const DrawBuffers& at, DrawArgs args);
 
 }  // namespace ascend_spec

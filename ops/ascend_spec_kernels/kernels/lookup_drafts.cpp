@@ -15,9 +15,8 @@ class LookupDrafts {
                               GM_ADDR targetIds, GM_ADDR history, GM_ADDR tallies, GM_ADDR drafts,
                               const LookupArgs& args) {
     args_ = args;
-    const int64_t core = AscendC::GetBlockIdx(), cores = AscendC::GetBlockNum();
-    begin_ = static_cast<int32_t>(core * args.numReqs / cores);
-    end_ = static_cast<int32_t>((core + 1) * args.numReqs / cores);
+    begin_ = FirstItem(args.numReqs);
+    end_ = FirstItem(args.numReqs, 1);
     const int32_t own = end_ - begin_;
 
     liveReqs_.Init(pipe, plan, 1, 1);
@@ -169,14 +168,4 @@ extern "C" __global__ __aicore__ void lookup_drafts(
   kernel.Init(&pipe, plan, nextIds, rejected, targetIds, history, tallies, drafts,
               {numReqs, numDrafts, numGuesses, isBlind, numTargetIds, historyRows, reach});
   kernel.Run();
-}
-
-void ascend_spec::LaunchLookupDrafts(uint32_t cores, void* stream, const LookupBuffers& at,
-                                     LookupArgs args) {
-  const uint32_t requests = args.numReqs;
-  const uint32_t used = cores < requests ? cores : requests;  // each core has a request
-  ASCEND_SPEC_LAUNCH(lookup_drafts, used, stream, at.plan, at.nextIds, at.rejected, at.targetIds,
-                     at.history, at.tallies, at.drafts, args.numReqs, args.numDrafts,
-                     args.numGuesses, args.isBlind, args.numTargetIds, args.historyRows,
-                     args.reach);
 }

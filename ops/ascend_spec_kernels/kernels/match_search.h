@@ -21,9 +21,9 @@ class MatchSearch {
     reach_ = reach;
     tile_ = LanesFor(reach);
     latest_.Init(pipe, kLongestMatch);
-    offsets_.InitCounting(pipe, tile_);
-    offsets_.Multiply(kIntBytes);
     places_.InitCounting(pipe, tile_);
+    offsets_.Init(pipe, tile_);
+    offsets_.SetProduct(places_, kIntBytes);
     text_.Init(pipe, kUnitInts + tile_);
     differs_.Init(pipe, tile_);
     broken_.Init(pipe, tile_);

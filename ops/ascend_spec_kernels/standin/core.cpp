@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <memory>
@@ -54,6 +55,7 @@ struct Core {
   Clock issued{};
   std::array<Clock, kPipes> known{};
   std::optional<Clock> flags[kPipes][kPipes][kUsableFlagIds];  // from, to, id
+  uint32_t takenAt[kPipes][kPipes][kUsableFlagIds] = {};        // by the clock of `to`
   int32_t flagsSet = 0;
   std::unordered_map<uintptr_t, CacheLine> cache;
 };
@@ -68,6 +70,7 @@ struct Launch {
 
 thread_local Launch* launch = nullptr;
 
+std::atomic<uint32_t> nextLaunchError{0};
 std::mutex lastCountsLock;
 std::map<std::string, std::vector<Counts>> lastCounts;
 
@@ -162,6 +165,8 @@ std::vector<Counts> RunKernel(uint32_t blocks, const std::vector<Extent>& memory
   return counts;
 }
 
+uint32_t TakeLaunchError() { return nextLaunchError.exchange(0); }
+
 Counts& CoreCounts() { return launch->core.counts; }
 
 void KeepCounts(const char* kernel, std::vector<Counts> counts) {
@@ -233,6 +238,9 @@ void SetFlag(Pipe from, Pipe to, int32_t id) {
   Core& core = launch->core;
   std::optional<Clock>& flag = Flag(from, to, id);
   Require(!flag, "a flag is set twice with no wait in between");
+  // The scalar unit issues the new flag, so its own wait is over by then.
+  Require(to == kScalar || core.takenAt[from][to][id] <= core.known[from][to],
+          "a flag may be set again before the other pipe has taken it");
   flag = core.known[from];
   (*flag)[from] = core.issued[from];
   ++core.flagsSet;
@@ -243,6 +251,7 @@ void WaitFlag(Pipe from, Pipe to, int32_t id) {
   const std::optional<Clock> flag = std::exchange(Flag(from, to, id), std::nullopt);
   Require(flag.has_value(), "a wait for a flag that is not set would hang");
   --core.flagsSet;
+  if (to != kScalar) core.takenAt[from][to][id] = Issue(to);
   Merge(core.known[to], *flag);
   // The scalar unit issues every instruction, so no pipe can start one before its wait is over.
   if (to != kScalar) return;
@@ -271,3 +280,5 @@ void ascend_spec_forget_counts() {
   const std::lock_guard<std::mutex> guard(standin::lastCountsLock);
   standin::lastCounts.clear();
 }
+
+void ascend_spec_fail_next_launch(uint32_t code) { standin::nextLaunchError = code; }

@@ -45,6 +45,7 @@ struct Counts {
 // kernel may touch.
 std::vector<Counts> RunKernel(uint32_t blocks, const std::vector<Extent>& memory,
                               const std::function<void()>& body);
+uint32_t TakeLaunchError();
 Counts& CoreCounts();
 void KeepCounts(const char* kernel, std::vector<Counts> counts);
 
@@ -69,3 +70,5 @@ void Barrier(Pipe pipe);  // kPipes for all
 // Copies the counts of up to `room` cores in the kernel's last launch, and returns how many ran.
 extern "C" size_t ascend_spec_last_counts(const char* kernel, standin::Counts* counts, size_t room);
 extern "C" void ascend_spec_forget_counts();
+// The next launch returns this code of the runtime, and queues nothing.
+extern "C" void ascend_spec_fail_next_launch(uint32_t code);

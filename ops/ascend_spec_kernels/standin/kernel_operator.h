@@ -14,8 +14,14 @@
 #define __gm__
 #define GM_ADDR uint8_t*
 #define KERNEL_TASK_TYPE_DEFAULT(type) static_assert(type == KERNEL_TYPE_AIV_ONLY)
-#define ASCEND_SPEC_LAUNCH(kernel, cores, stream, ...) \
-  standin::Enqueue("ascend_spec::" #kernel, kernel, cores, stream, __VA_ARGS__)
+
+// Only Cast reads these.
+struct half {
+  uint16_t bits;
+};
+struct bfloat16_t {
+  uint16_t bits;
+};
 
 enum KernelMetaType { KERNEL_TYPE_AIV_ONLY };
 enum pipe_t {  // PIPE_S is left out: a barrier does not take it
@@ -28,8 +34,9 @@ enum pipe_t {  // PIPE_S is left out: a barrier does not take it
 namespace standin {
 
 template <typename... Args>
-void Enqueue(const char* name, void (*kernel)(Args...), uint32_t blocks, void*, Args... args) {
+uint32_t Enqueue(const char* name, void (*kernel)(Args...), uint32_t blocks, Args... args) {
   static_assert((std::is_scalar_v<Args> && ...), "pass scalars and GM pointers only");
+  if (const uint32_t code = TakeLaunchError()) return code;
   std::vector<const void*> pointers;
   const auto note = [&](auto argument) {
     if constexpr (std::is_pointer_v<decltype(argument)>) pointers.push_back(argument);
@@ -40,6 +47,7 @@ void Enqueue(const char* name, void (*kernel)(Args...), uint32_t blocks, void*, 
     for (const auto& allocation : allocations) memory.push_back({allocation.start, allocation.bytes});
     KeepCounts(name, RunKernel(blocks, memory, [&] { kernel(args...); }));
   });
+  return 0;
 }
 
 constexpr size_t WholeUnits(size_t bytes) { return (bytes + kUnit - 1) / kUnit * kUnit; }
@@ -122,6 +130,10 @@ struct LocalTensor : standin::Span<T, standin::TouchUb> {
   TPosition position = TPosition::VECCALC;
   LocalTensor operator[](uint32_t offset) const {
     return {{this->data + offset, this->end}, position};
+  }
+  template <typename U>
+  LocalTensor<U> ReinterpretCast() const {
+    return {{reinterpret_cast<U*>(this->data), this->end}, position};
   }
 };
 
@@ -235,4 +247,6 @@ void DataCacheCleanAndInvalid(const GlobalTensor<T>& tensor) {
 
 }  // namespace AscendC
 
-#include "vector_unit.h"  // it builds on the tensors above
+// These build on the tensors above.
+#include "vector_unit.h"
+#include "vector_floats.h"

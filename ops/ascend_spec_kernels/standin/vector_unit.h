@@ -1,11 +1,14 @@
-// The vector instructions that our kernels use, in their "first `count` elements" form, for
-// integers only. kernel_operator.h includes this.
+// The vector instructions that our kernels use, in their "first `count` elements" form.
+// vector_floats.h has those that only floats have. kernel_operator.h includes both.
 #pragma once
 
 namespace standin {
 
 template <typename T>
 using Local = AscendC::LocalTensor<T>;
+
+template <typename T>
+using Wide = std::conditional_t<std::is_same_v<T, float>, float, int64_t>;
 
 // One instruction. It checks each operand, and gives its elements.
 template <typename T>
@@ -33,9 +36,10 @@ class Instruction {
   void Write(Function element) {
     to_.Use(kVector, Access::kWrite, 0, count_ * sizeof(T));
     for (size_t i = 0; i < count_; ++i) {
-      const int64_t value = element(i);
+      const Wide<T> value = element(i);
       // The vendor does not say whether an integer wraps around or saturates.
-      Require(value == static_cast<T>(value), "a vector result overflows its type");
+      Require(std::is_same_v<T, float> || value == static_cast<T>(value),
+              "a vector result overflows its type");
       to_.data[i] = static_cast<T>(value);
     }
   }
@@ -46,15 +50,16 @@ class Instruction {
 };
 
 template <typename T>
-constexpr bool kHasArithmetic = std::is_same_v<T, int16_t> || std::is_same_v<T, int32_t>;
+constexpr bool kHasArithmetic =
+    std::is_same_v<T, int16_t> || std::is_same_v<T, int32_t> || std::is_same_v<T, float>;
 
 template <typename T, typename Function>
-void WithScalar(const Local<T>& to, const Local<T>& from, int64_t value, int32_t count,
+void WithScalar(const Local<T>& to, const Local<T>& from, Wide<T> value, int32_t count,
                 Function f) {
   static_assert(kHasArithmetic<T>, "the vector unit has no such type");
   Instruction<T> instruction(to, count);
   const T* x = instruction.Source(from, count, true);
-  instruction.Write([&](size_t i) { return f(int64_t{x[i]}, value); });
+  instruction.Write([&](size_t i) { return f(Wide<T>{x[i]}, value); });
 }
 
 template <typename T, typename Function>
@@ -63,7 +68,7 @@ void WithVector(const Local<T>& to, const Local<T>& a, const Local<T>& b, int32_
   static_assert(kHasArithmetic<T>, "the vector unit has no such type");
   Instruction<T> instruction(to, count);
   const T *x = instruction.Source(a, count, true), *y = instruction.Source(b, count, true);
-  instruction.Write([&](size_t i) { return f(int64_t{x[i]}, int64_t{y[i]}); });
+  instruction.Write([&](size_t i) { return f(Wide<T>{x[i]}, Wide<T>{y[i]}); });
 }
 
 }  // namespace standin
@@ -76,13 +81,13 @@ enum class RoundMode { CAST_NONE };
   template <typename T>                                                                          \
   void Name(const LocalTensor<T>& to, const LocalTensor<T>& from, const T& value,                \
             const int32_t& count) {                                                              \
-    standin::WithScalar(to, from, value, count, [](int64_t x, int64_t y) { return result; });    \
+    standin::WithScalar(to, from, value, count, [](auto x, auto y) { return result; });          \
   }
 #define STANDIN_WITH_VECTOR(Name, result)                                                        \
   template <typename T>                                                                          \
   void Name(const LocalTensor<T>& to, const LocalTensor<T>& a, const LocalTensor<T>& b,          \
             const int32_t& count) {                                                              \
-    standin::WithVector(to, a, b, count, [](int64_t x, int64_t y) { return result; });           \
+    standin::WithVector(to, a, b, count, [](auto x, auto y) { return result; });                 \
   }
 
 STANDIN_WITH_SCALAR(Adds, x + y)
@@ -106,12 +111,13 @@ void ShiftRight(const LocalTensor<T>& to, const LocalTensor<T>& from, const T& b
 
 template <typename T>
 void Duplicate(const LocalTensor<T>& to, const T& value, const int32_t& count) {
-  static_assert(std::is_integral_v<T> && (sizeof(T) == 2 || sizeof(T) == 4),
+  static_assert(std::is_arithmetic_v<T> && (sizeof(T) == 2 || sizeof(T) == 4),
                 "the vector unit has no such type");
   standin::Instruction<T>(to, count).Write([&](size_t) { return value; });
 }
 
-// As in the vendor's library, the scalar unit writes the first 32 bytes.
+// As in the vendor's library, the scalar unit writes the first 32 bytes. Then one addition makes
+// each further unit of the first 256 bytes, and one each further 256 bytes.
 template <typename T>
 void CreateVecIndex(LocalTensor<T> to, const T& first, uint32_t count) {
   static_assert(standin::kHasArithmetic<T>, "the vector unit has no such type");
@@ -119,6 +125,9 @@ void CreateVecIndex(LocalTensor<T> to, const T& first, uint32_t count) {
   SetFlag<HardEvent::S_V>(0);
   WaitFlag<HardEvent::S_V>(0);
   standin::Instruction<T>(to, count).Write([&](int64_t i) { return first + i; });
+  const int64_t units = standin::WholeUnits(count * sizeof(T)) / standin::kUnit;
+  const int64_t additions = std::min<int64_t>(units, 8) - 1 + (units + 7) / 8 - 1;
+  standin::CoreCounts().vectorInstructions += std::max<int64_t>(additions, 0) - 1;
 }
 
 template <typename T>

@@ -17,6 +17,7 @@ endif()
 set(ASCEND_PYTHON_EXECUTABLE python3 CACHE STRING "")
 set(CMAKE_SKIP_RPATH TRUE)
 include(ExternalProject)
+include(${ASCEND_CANN_PACKAGE_PATH}/include/stubs.cmake)
 
 # function.cmake
 function(ascendc_library name type)
@@ -30,7 +31,8 @@ function(ascendc_library name type)
   set(objects ${CMAKE_CURRENT_BINARY_DIR}/${name}_host_dir)
   set(sources ${CMAKE_BINARY_DIR}/auto_gen/${name}/sources.cmake)
   file(WRITE ${sources} "")
-  foreach(source ${ARGN})
+  standin_stubs(stubs ${CMAKE_BINARY_DIR}/include/${name} ${ARGN}) # util/extract_host_stub.py
+  foreach(source ${stubs})
     get_filename_component(source ${source} ABSOLUTE)
     file(APPEND ${sources} "list(APPEND SOURCES ${source})\n")
   endforeach()
@@ -49,6 +51,8 @@ function(ascendc_library name type)
   add_library(${name} ${type} $<TARGET_OBJECTS:${name}_host_stub_obj>)
   target_link_options(${name} PRIVATE -Wl,-z,now $<$<CONFIG:Release>:-s>)
 
+  target_include_directories(${name} INTERFACE ${CMAKE_BINARY_DIR}/include/${name})
+
   # The library calls the runtime, but only its users link that.
   target_link_directories(${name} PUBLIC ${ASCEND_CANN_PACKAGE_PATH}/lib64)
   target_link_libraries(${name} INTERFACE ascendcl runtime)
@@ -61,4 +65,9 @@ function(ascendc_library name type)
     COMMAND rm -f $<TARGET_FILE:${name}>
     COMMAND ${ASCEND_PYTHON_EXECUTABLE} ${STANDIN_DIR}/link_again.py
       ${CMAKE_CURRENT_BINARY_DIR} ${name} ${objects})
+endfunction()
+
+# function.cmake. These reach the device's compiler alone, which is not here.
+function(ascendc_compile_options name scope)
+  file(WRITE ${CMAKE_BINARY_DIR}/auto_gen/${name}/device_options "${ARGN}")
 endfunction()

@@ -9,8 +9,10 @@ from collections.abc import Iterator
 
 from vllm.config import VllmConfig
 
+from ascend_spec.config import Options
 from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.support import Rule, shared_limits, too_many_drafts
+from ascend_spec.hosts.v1.verifier.refusals import we_verify
 
 ONLY_VALUES = {
     "disable_padded_drafter_batch": False,
@@ -33,8 +35,14 @@ def limits(config: VllmConfig) -> Iterator[Rule]:
 
 
 def refusals(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
-    """They are known of the A2 and A3 alone. Other chips have other ops."""
-    if chip() not in ("A2", "A3"):
+    """Most are known of the A2 and A3 alone. Other chips have other ops."""
+    has_kernels = chip() in ("A2", "A3")
+    yield (
+        Options.parse(config.additional_config).sampling_kernel
+        and not (has_kernels and we_verify(config)),
+        "the option sampling_kernel here, since it needs an A2 or A3 and ascend-spec's verifier",
+    )
+    if not has_kernels:
         return
     spec = config.speculative_config
     yield too_many_drafts(config)

@@ -1,58 +1,51 @@
 """Picks a token from each row: the likeliest, or the one at a uniform number's place in the CDF."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ascend_spec.hosts.common.upload import upload
-from ascend_spec.hosts.v1.verifier.cdf import invert_cdf
+from ascend_spec.hosts.v1.verifier import in_torch
+from ascend_spec.hosts.v1.verifier.grammar import Bitmasks
 from ascend_spec.hosts.v1.verifier.requests import Tracked
 from ascend_spec.hosts.v1.verifier.rows import Rows
-
-TopKTopP = Callable[[Tensor, Tensor | None, Tensor | None], Tensor]
+from ascend_spec.ops import sampling
 
 _UNIFORM_BITS = 23  # the most whose midpoints float32 holds exactly
-_NEXT_TO_NOTHING = 1e-6  # a top_p that keeps only the likeliest token
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_UNIFORM, _MASK_ROW = map(sampling.Setting._fields.index, ("uniform", "mask_row"))
 
 
 class Draw:
-    def __init__(self, random: np.random.Generator, top_k_top_p: TopKTopP) -> None:
-        self._random, self._top_k_top_p = random, top_k_top_p
+    def __init__(self, random: np.random.Generator, hosts_op: in_torch.TopKTopP | None) -> None:
+        """With the host's op for top_k and top_p, it draws in torch. Without, by our kernel."""
+        self._random, self._hosts_op = random, hosts_op
+        self.has_kernel = hosts_op is None
 
     def __call__(
-        self, logits: Tensor, requests: Sequence[Tracked], rows: Rows, is_read: np.ndarray
-    ) -> tuple[Tensor, Tensor]:
-        """Returns int32 tokens [rows], and the logits from which they were drawn.
-
-        `is_read` has the requests whose logits the caller reads. The op for top_k and top_p writes
-        each token that it keeps by itself, so it is told to keep one of any other greedy row.
-        """
+        self,
+        logits: Tensor,
+        requests: Sequence[Tracked],
+        rows: Rows,
+        masks: Bitmasks | None,
+        gives_logits: bool,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Returns int32 tokens [rows], and if it is asked to, the logits that they came from."""
         is_random = np.array([request.is_random for request in requests])
-        if not is_random.any():
+        if not is_random.any() and masks is None:
             return logits.argmax(dim=-1).int(), logits
-        settings = [(own.temperature, own.top_p, own.min_p) for own in (r.params for r in requests)]
-        temperatures, top_ps, min_ps = np.where(is_random, np.array(settings).T, [[1], [1], [0]])
-        has_top_p, is_unused = (top_ps < 1).any(), ~is_random & ~is_read
-        top_ps[is_unused] = _NEXT_TO_NOTHING
-        with np.errstate(divide="ignore"):
-            by_row = rows.spread([temperatures, top_ps, np.log(min_ps)])
-        by_row = np.vstack([by_row, self._uniforms(requests, rows)]).astype(np.float32)
-        temperature, top_p, log_min_p, uniform = upload(by_row[..., None], logits.device)
-
-        # Before the op, which may keep any one of several equal tokens.
-        likeliest = None if is_random.all() else logits.argmax(dim=-1).int()
-        logits = logits / temperature  # float32 from here on
-        if min_ps.any():
-            logits.masked_fill_(logits < logits.amax(dim=-1, keepdim=True) + log_min_p, -torch.inf)
-        top_k = _top_k(requests, rows, logits, is_unused)
-        logits = self._top_k_top_p(logits, top_k, top_p[:, 0] if has_top_p else None)
-        tokens = invert_cdf(logits, uniform)
-        if likeliest is not None:
-            tokens = torch.where(upload(rows.spread(is_random), logits.device), tokens, likeliest)
-        return tokens, logits
+        by_row = rows.spread(np.array([own.setting for own in requests], dtype=np.float32).T)
+        np.copyto(by_row[_UNIFORM], self._uniforms(requests, rows), where=rows.spread(is_random))
+        if self._hosts_op:
+            return in_torch.draw(self._hosts_op, logits, by_row)
+        if masks:
+            by_row[_MASK_ROW] = masks.rows
+        settings = upload(by_row.T.copy(), logits.device)
+        kept = logits.new_empty(logits.shape, dtype=torch.float32) if gives_logits else None
+        tokens = sampling.draw(logits, settings, masks.words if masks else None, kept)
+        return tokens, None if kept is None else kept.div_(settings[:, :1])
 
     def _uniforms(self, requests: Sequence[Tracked], rows: Rows) -> np.ndarray:
         """A request with no seed gets a new one in each step."""
@@ -61,18 +54,6 @@ class Draw:
             if request.params.seed is not None:
                 seeds[index] = request.params.seed % 2**64
         return uniforms(rows.spread(seeds), rows.spread(rows.known) + rows.depth)
-
-
-def _top_k(
-    requests: Sequence[Tracked], rows: Rows, logits: Tensor, is_unused: np.ndarray
-) -> Tensor | None:
-    vocab = logits.shape[1]
-    top_ks = [
-        r.params.top_k if r.is_random and 0 < r.params.top_k < vocab else vocab for r in requests
-    ]
-    if min(top_ks) == vocab:
-        return None
-    return upload(rows.spread(np.where(is_unused, 1, top_ks)).astype(np.int32), logits.device)
 
 
 def uniforms(seeds: np.ndarray, positions: np.ndarray) -> np.ndarray:

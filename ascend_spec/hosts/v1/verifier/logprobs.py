@@ -14,25 +14,17 @@ from ascend_spec.hosts.v1.verifier.rows import Rows, take
 
 
 class Logprobs:
-    """For one step. `see_raw` and `see_processed` are both called, and the mode heeds one."""
+    """For one step. It must `see` the logits that `reads_raw` or `reads_processed` names."""
 
     def __init__(self, mode: str, requests: Sequence[Tracked], rows: Rows) -> None:
-        self._stage, self._unit = mode.split("_")
+        stage, self._unit = mode.split("_")
         self._asking = [i for i, own in enumerate(requests) if own.params.num_logprobs is not None]
         self._params = [requests[index].params for index in self._asking]
         self._rows = rows
-        self.reads_processed = np.zeros(len(requests), dtype=bool)
-        self.reads_processed[self._asking] = self._stage == "processed"
+        self.reads_raw = bool(self._asking) and stage == "raw"
+        self.reads_processed = bool(self._asking) and stage == "processed"
 
-    def see_raw(self, logits: Tensor) -> None:
-        if self._asking and self._stage == "raw":
-            self._score(logits)
-
-    def see_processed(self, logits: Tensor) -> None:
-        if self._asking and self._stage == "processed":
-            self._score(logits)
-
-    def _score(self, logits: Tensor) -> None:
+    def see(self, logits: Tensor) -> None:
         own = take(logits, self._rows.cells[self._asking].ravel())
         if self._unit == "logprobs":
             self._scores = own.log_softmax(dim=-1, dtype=torch.float32)

@@ -1,4 +1,7 @@
-"""The parameters that rule tokens out or shift them. Each adds to the logits, so order is free."""
+"""The parameters that rule tokens out or shift them. Each adds to the logits, so order is free.
+
+They write to the logits that they are given, as the host's sampler does.
+"""
 
 from collections.abc import Sequence
 
@@ -14,33 +17,39 @@ from ascend_spec.hosts.v1.verifier.table import VocabTable
 
 
 def widened(logits: Tensor) -> Tensor:
-    """For changes in place. The host's own sampler also writes to the logits that it is given."""
+    """For a change that half precision would round. Ruling a token out is none."""
     return logits.float().contiguous()
 
 
-class Offsets:
-    """`allowed_token_ids` and `logit_bias`, which are the same at every position."""
+class Allowed:
+    """`allowed_token_ids`, which changes nearly every entry of its rows."""
 
     def __init__(self) -> None:
-        self._table = VocabTable(_offsets)
+        self._table = VocabTable(_ruled_out)
 
     def begin_step(self, logits: Tensor, batch: Sequence[Tracked]) -> None:
-        self._table.hold([request for request in batch if request.has_offsets], logits)
+        self._table.hold([own for own in batch if own.params.allowed_token_ids], logits)
 
     def __call__(self, logits: Tensor, requests: Sequence[Tracked], rows: Rows) -> Tensor:
-        if not any(request.has_offsets for request in requests):
+        if not any(request.params.allowed_token_ids for request in requests):
             return logits
         return take(self._table.values, rows.spread(self._table.slots(requests))) + logits
 
 
-def _offsets(request: Tracked, vocab: int) -> np.ndarray:
-    allowed, bias = request.params.allowed_token_ids, request.params.logit_bias
-    offsets = np.full(vocab, -np.inf if allowed else 0, dtype=np.float32)
-    if allowed:
-        offsets[allowed] = 0
-    if bias:
-        offsets[list(bias)] += list(bias.values())
+def _ruled_out(request: Tracked, vocab: int) -> np.ndarray:
+    offsets = np.full(vocab, -np.inf, dtype=np.float32)
+    offsets[request.params.allowed_token_ids] = 0
     return offsets
+
+
+def add_biases(logits: Tensor, requests: Sequence[Tracked], rows: Rows) -> Tensor:
+    biases = [requests[index].biases for index in rows.request.tolist()]
+    if not any(counts := [own.shape[1] for own in biases]):
+        return logits
+    tokens, amounts = np.hstack(biases)
+    owners = np.repeat(np.arange(len(counts)), counts)
+    Places(logits := widened(logits), owners, tokens.astype(np.int64)).add(amounts)
+    return logits
 
 
 def mask_early_stops(logits: Tensor, requests: Sequence[Tracked], rows: Rows) -> Tensor:
@@ -55,7 +64,7 @@ def mask_early_stops(logits: Tensor, requests: Sequence[Tracked], rows: Rows) ->
         if 0 <= token < vocab
     ]
     if places:
-        Places(logits := widened(logits), *np.array(places).T).add(-np.inf)
+        Places(logits := logits.contiguous(), *np.array(places).T).add(-np.inf)
     return logits
 
 
@@ -74,7 +83,7 @@ def mask_bad_words(logits: Tensor, requests: Sequence[Tracked], rows: Rows) -> T
     if not has_row.any():
         return logits
     owners, rules = owners[has_row], rules[has_row]
-    places = Places(logits := widened(logits), rows.first[owners] + rules[:, 0], rules[:, 1])
+    places = Places(logits := logits.contiguous(), rows.first[owners] + rules[:, 0], rules[:, 1])
     cells = places.pairs.ravel()
     # By adding, because a place can be named twice, and be spared only once.
     places.add(-np.inf, _unmatched(rules[cells, 2 : rows.width + 1], owners[cells], rows))

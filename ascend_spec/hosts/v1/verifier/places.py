@@ -20,10 +20,11 @@ class Places:
         self.pairs[self._is_real] = np.argsort(rows, kind="stable")
         self._table, self._tokens = table, tokens[self.pairs]
 
-    def add(self, amount: float, spared: Tensor | None = None) -> None:
-        """`spared` has a flag for each cell of `pairs`."""
-        device = self._table.device
-        amounts = upload(np.where(self._is_real, amount, 0).astype(np.float32), device)
+    def add(self, amounts: float | np.ndarray, spared: Tensor | None = None) -> None:
+        """One amount for all places, or one each. `spared` has a flag for each cell of `pairs`."""
+        table = self._table
+        by_cell = amounts[self.pairs] if isinstance(amounts, np.ndarray) else amounts
+        added = upload(np.where(self._is_real, by_cell, 0), table.device, table.dtype)
         if spared is not None:
-            amounts.masked_fill_(spared.view(amounts.shape), 0)
-        self._table.scatter_add_(1, upload(self._tokens, device), amounts)
+            added.masked_fill_(spared.view(added.shape), 0)
+        table.scatter_add_(1, upload(self._tokens, table.device), added)

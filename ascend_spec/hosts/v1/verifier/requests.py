@@ -1,5 +1,6 @@
 """What the verifier remembers of a request. All of it can be rebuilt from the request itself."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from vllm.v1.sample.rejection_sampler import PLACEHOLDER_TOKEN_ID
 from vllm.v1.worker.gpu_input_batch import CachedRequestState
 
 from ascend_spec.hosts.v1.verifier.bad_words import BadWords
+from ascend_spec.ops.sampling import Setting
 
 
 class Tracked:
@@ -21,14 +23,15 @@ class Tracked:
     ) -> None:
         self.params, self.prompt, self.prompt_length = params, prompt, len(prompt)
         self.is_random = params.sampling_type != SamplingType.GREEDY
-        self.has_offsets = bool(params.allowed_token_ids or params.logit_bias)
+        self.setting = _setting(params, vocab) if self.is_random else Setting(top_k=vocab)
+        self.biases = np.array(list((params.logit_bias or {}).items())).reshape(-1, 2).T
         self.has_penalties = bool(
             params.presence_penalty or params.frequency_penalty or params.repetition_penalty != 1
         )
         words = params.bad_words_token_ids
         self.bad_words = BadWords(words, vocab, max_drafts) if words else None
         self.reads_output = self.has_penalties or self.bad_words is not None
-        is_changed = self.is_random or self.has_offsets or self.reads_output or params.min_tokens
+        is_changed = params.allowed_token_ids or params.logit_bias or self.has_penalties
         self.copies_logits = bool(is_changed) or params.num_logprobs is not None
         self.output: list[int] = []  # without this step's drafts. Kept only if `reads_output`
 
@@ -39,6 +42,12 @@ class Tracked:
             and self.prompt is request.prompt_token_ids
             and self.prompt_length == request.num_prompt_tokens
         )
+
+
+def _setting(params: SamplingParams, vocab: int) -> Setting:
+    log_min_p = math.log(params.min_p) if params.min_p else -math.inf
+    top_k = params.top_k if 0 < params.top_k < vocab else vocab
+    return Setting(params.temperature, log_min_p, top_k, params.top_p)
 
 
 @dataclass(frozen=True)

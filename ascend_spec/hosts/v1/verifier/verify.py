@@ -11,11 +11,19 @@ from vllm.v1.worker.gpu_input_batch import CachedRequestState
 
 from ascend_spec.hosts.v1.verifier.draw import Draw
 from ascend_spec.hosts.v1.verifier.forced import ForcedAcceptance
+from ascend_spec.hosts.v1.verifier.grammar import Bitmasks
 from ascend_spec.hosts.v1.verifier.logprobs import Logprobs, joined
-from ascend_spec.hosts.v1.verifier.masks import Offsets, mask_bad_words, mask_early_stops
+from ascend_spec.hosts.v1.verifier.masks import (
+    Allowed,
+    add_biases,
+    mask_bad_words,
+    mask_early_stops,
+)
 from ascend_spec.hosts.v1.verifier.penalties import Penalties
 from ascend_spec.hosts.v1.verifier.requests import Tracked, Tracker
 from ascend_spec.hosts.v1.verifier.rows import Rows
+
+_FLOATS_A_PENALTY = 8  # of memory, for each token that a row has one for
 
 
 class Verifier:
@@ -30,7 +38,7 @@ class Verifier:
         self._tracker, self._draw = tracker, draw
         self._logprobs_mode, self._forced = logprobs_mode, forced
         self._rows_at_once = rows_at_once
-        self._offsets, self._penalties = Offsets(), Penalties()
+        self._allowed, self._penalties = Allowed(), Penalties()
 
     def __call__(
         self,
@@ -39,32 +47,51 @@ class Verifier:
         known: np.ndarray,
         draft_counts: np.ndarray,
         draft_ids: Tensor | None,  # int32, request after request
+        masks: Bitmasks | None = None,  # only for the kernel. Else the runner has applied them
     ) -> SamplerOutput:
         rows = Rows(known, draft_counts, draft_ids)
         requests = self._tracker.begin_step(batch, known)
-        self._offsets.begin_step(logits, requests)
-        self._penalties.begin_step(logits, requests)
-        if len(logits) > self._rows_at_once and any(own.copies_logits for own in requests):
+        self._allowed.begin_step(logits, requests)
+        self._penalties.begin_step(requests)
+        if len(logits) > (most_rows := self._most_rows(logits, requests, rows)):
             parts = [
-                self._verify(logits[place], requests[own], part)
-                for own, place, part in rows.parts(self._rows_at_once)
+                self._verify(logits[place], requests[own], part, masks and masks.part(place))
+                for own, place, part in rows.parts(most_rows)
             ]
             tokens, scored = torch.cat([tokens for tokens, _ in parts]), joined(parts)
         else:
-            tokens, scored = self._verify(logits, requests, rows)
+            tokens, scored = self._verify(logits, requests, rows, masks)
         self._tracker.end_step(requests, tokens)
         return SamplerOutput(sampled_token_ids=tokens, logprobs_tensors=scored)
 
+    def _most_rows(self, logits: Tensor, requests: Sequence[Tracked], rows: Rows) -> int:
+        """Of a part. A step that makes no copy of its logits is verified whole."""
+        in_torch = not self._draw.has_kernel
+        if not any(own.copies_logits or (own.is_random and in_torch) for own in requests):
+            return len(logits)
+        copies = _FLOATS_A_PENALTY * self._penalties.most_tokens // logits.shape[1]
+        return max(self._rows_at_once // max(copies, 1), rows.width)
+
     def _verify(
-        self, logits: Tensor, requests: Sequence[Tracked], rows: Rows
+        self, logits: Tensor, requests: Sequence[Tracked], rows: Rows, masks: Bitmasks | None
     ) -> tuple[Tensor, LogprobsTensors | None]:
         logprobs = Logprobs(self._logprobs_mode, requests, rows)
-        logprobs.see_raw(logits)
+        if logprobs.reads_raw:
+            if masks:  # as in vLLM, even these come after a grammar
+                logits, masks = masks.applied_to(logits), None
+            logprobs.see(logits)
         # As in vLLM's sampler, penalties scale logits that have been biased.
-        for process in (self._offsets, mask_early_stops, mask_bad_words, self._penalties):
+        for process in (
+            self._allowed,
+            add_biases,
+            mask_early_stops,
+            mask_bad_words,
+            self._penalties,
+        ):
             logits = process(logits, requests, rows)
-        drawn, logits = self._draw(logits, requests, rows, logprobs.reads_processed)
-        logprobs.see_processed(logits)
+        drawn, processed = self._draw(logits, requests, rows, masks, logprobs.reads_processed)
+        if logprobs.reads_processed and processed is not None:
+            logprobs.see(processed)
 
         tokens = rows.as_grid(drawn)
         drafts = rows.drafts if rows.width > 1 else None

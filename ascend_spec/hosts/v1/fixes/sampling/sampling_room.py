@@ -18,6 +18,7 @@ from ascend_spec.hosts.common import sampling_memory
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1 import verifier
 from ascend_spec.hosts.v1.host_types import Runner
+from ascend_spec.hosts.v1.verifier.grammar import Bitmasks
 from ascend_spec.hosts.v1.verifier.refusals import we_verify
 
 RELIES_ON = (
@@ -43,9 +44,14 @@ def _with_the_costliest_batch(runner: Runner, stock: Callable[[], None]) -> None
     verify, logits = verifier.build(runner), runner.model.compute_logits(states)[:rows]
     requests = [_costliest_request(runner, str(number)) for number in range(reqs)]
     draft_ids = on_device(rows - reqs, dtype=torch.int32)
-    verify(logits, requests, np.ones(reqs, dtype=int), drafts, draft_ids)
-    # A grammar's masks are applied on the CPU, from where the logits come back in float32.
-    torch.empty_like(logits, dtype=torch.float32).to(logits.dtype)
+    masks = None
+    if verifier.has_kernel(runner):
+        words = on_device(rows, -(-logits.shape[1] // 32), dtype=torch.int32)
+        masks = Bitmasks(words, np.arange(rows))
+    verify(logits, requests, np.ones(reqs, dtype=int), drafts, draft_ids, masks)
+    if not verifier.has_kernel(runner):
+        # A grammar's masks are applied on the CPU, from where the logits come back in float32.
+        torch.empty_like(logits, dtype=torch.float32).to(logits.dtype)
     stock()
 
 
@@ -56,6 +62,7 @@ def _costliest_request(runner: Runner, name: str) -> CachedRequestState:
         top_p=0.5,
         min_p=0.1,
         logit_bias={0: 1},
+        allowed_token_ids=[0],
         repetition_penalty=2,
         frequency_penalty=1,
         presence_penalty=1,

@@ -15,7 +15,7 @@ from vllm.v1.spec_decode.metadata import SpecDecodeMetadata
 from ascend_spec.hosts.common.upload import upload
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.fixes.seams import draft_offsets
-from ascend_spec.hosts.v1.host_types import Runner, ScheduledStep, Scheduler
+from ascend_spec.hosts.v1.host_types import ScheduledStep, Scheduler, Worker
 from ascend_spec.hosts.v1.verifier.refusals import we_verify
 
 RELIES_ON = (
@@ -45,14 +45,17 @@ def _count_covered(
     return CountedMasks(names, masks.grammar_bitmask, covered)
 
 
-def apply_to_runner(runner: Runner) -> None:
+def apply_to_worker(worker: Worker) -> None:
+    """Not to the runner, where the verifier takes the masks away."""
+
     def reject_uncovered(stock: Callable[..., object], masks: CountedMasks | None) -> object:
+        runner = worker.model_runner
         state = runner.execute_model_state
         if masks is not None and state is not None and state.spec_decode_metadata is not None:
             _reject(state.spec_decode_metadata, masks.covered_drafts, runner.input_batch.req_ids)
         return stock(masks)
 
-    around(runner, "sample_tokens", reject_uncovered)
+    around(worker, "sample_tokens", reject_uncovered)
 
 
 def _reject(verified: SpecDecodeMetadata, covered: dict[str, int], names: list[str]) -> None:

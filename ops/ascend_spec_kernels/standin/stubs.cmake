@@ -1,0 +1,21 @@
+# As CANN does, this writes a header and a launch function for each kernel, from its entry's
+# signature. The list `stubs` gets the sources to compile, each of which includes its kernel.
+function(standin_stubs stubs folder)
+  set(written)
+  foreach(source ${ARGN})
+    get_filename_component(source ${source} ABSOLUTE)
+    file(READ ${source} text)
+    string(REGEX MATCH "__global__ __aicore__ void ([a-z_]+)\\(([^)]*)\\)" entry "${text}")
+    set(name ${CMAKE_MATCH_1})
+    set(given "${CMAKE_MATCH_2}")
+    string(REPLACE "GM_ADDR" "void*" parameters "${given}")
+    string(REGEX REPLACE "GM_ADDR ([A-Za-z]+)" "static_cast<uint8_t*>(\\1)" arguments "${given}")
+    string(REPLACE "int32_t " "" arguments "${arguments}")
+    set(stub "extern \"C\" uint32_t aclrtlaunch_${name}(uint32_t cores, void*, ${parameters})")
+    file(WRITE ${folder}/aclrtlaunch_${name}.h "#include <stdint.h>\n${stub};\n")
+    file(WRITE ${folder}/${name}.cpp "#include \"${source}\"\n${stub} {\n"
+      "  return standin::Enqueue(\"ascend_spec::${name}\", ${name}, cores, ${arguments});\n}\n")
+    list(APPEND written ${folder}/${name}.cpp)
+  endforeach()
+  set(${stubs} ${written} PARENT_SCOPE)
+endfunction()
