@@ -3,6 +3,7 @@
 import functools
 import importlib
 import pkgutil
+import re
 
 from ascend_spec.checkpoint import rules
 from ascend_spec.checkpoint.formats import DraftConfig
@@ -12,6 +13,10 @@ from ascend_spec.families._base import Family
 _LEFT_TO_THE_HOST = (
     "ascend-spec's drafter does not take {}. The host's own loop will draft if it can, and the "
     "pair is not checked."
+)
+_NO_EAGLE = (
+    "This is no EAGLE draft: it has nothing that takes the target's states. For an ordinary "
+    'model, use "method": "draft_model".'
 )
 
 
@@ -39,6 +44,8 @@ def unknown_parts(method: str, pair: Pair) -> list[str]:
 
 def findings(method: str, pair: Pair) -> list[Finding]:
     """The verdict on a pair, for the launch and for `ascend-spec check` alike."""
+    if pair.tensors and not any(re.search(r"\bfc\.|hidden_norm", name) for name in pair.tensors):
+        return [Finding("fatal", "method", _NO_EAGLE)]
     if parts := unknown_parts(method, pair):
         return [Finding("warning", "support", _LEFT_TO_THE_HOST.format(part)) for part in parts]
     if (family := find(method, pair.config)) is None:

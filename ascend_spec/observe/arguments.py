@@ -59,14 +59,23 @@ def _without_default(given: EngineArgs, launch: Launch, name: str) -> EngineArgs
     return replace(given, **unset) if is_ours else given
 
 
-def serve_arguments(words: Sequence[str]) -> tuple[EngineArgs, bool]:
-    """Of the words after `vllm serve`, by that command's own parser. And --headless."""
-    serve, parser = importlib.import_module(adapter.load("offline").SERVE_FLAGS), _Parser()
-    serve.make_arg_parser(parser.add_subparsers(dest="subparser").add_parser("serve"))
+class _ServeParser(_Parser):
+    def parse_known_args(self, *args: Any, **kwargs: Any) -> Any:
+        known, self.unknown = super().parse_known_args(*args, **kwargs)
+        return known, []
+
+
+def serve_arguments(words: Sequence[str]) -> tuple[EngineArgs, bool, list[str]]:
+    """Of the words after `vllm serve`, by that command's own parser. And --headless, and the words
+    that it does not take."""
+    serve, parser = importlib.import_module(adapter.load("offline").SERVE_FLAGS), _ServeParser()
+    serve.make_arg_parser(
+        parser.add_subparsers(dest="subparser", parser_class=_Parser).add_parser("serve")
+    )
     given = parser.parse_args(["serve", *words])
     given.model = given.model_tag or given.model
     serve.validate_parsed_serve_args(given)
-    return AsyncEngineArgs.from_cli_args(given), given.headless
+    return AsyncEngineArgs.from_cli_args(given), given.headless, parser.unknown
 
 
 def _spans_machines(given: EngineArgs) -> bool:

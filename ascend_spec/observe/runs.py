@@ -99,6 +99,7 @@ class Completion:
     tokens: list[int] = field(default_factory=list)
     text: str = ""
     steps: list[tuple[int, int]] = field(default_factory=list)  # (context, drafts accepted)
+    pieces: list[str] = field(default_factory=list)  # the text of each token, for a report
 
 
 @dataclass(frozen=True)

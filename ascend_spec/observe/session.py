@@ -5,6 +5,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 from vllm import SamplingParams
@@ -174,6 +175,14 @@ def completions() -> dict[int, Completion]:
     for _ in range(2):  # async scheduling leaves a step in flight
         engine.step()
     return _completions
+
+
+def pieces_of(tokens: list[int]) -> list[str]:
+    """A character of several tokens goes with the last of them."""
+    if (tokenizer := engine.renderer.tokenizer) is None:
+        return []
+    texts = [tokenizer.decode(tokens[:end]).rstrip("\ufffd") for end in range(len(tokens) + 1)]
+    return [after[len(before) :] for before, after in pairwise(texts)]
 
 
 def time_decoding(tokens_each: int, count_costs: bool) -> tuple[int, float, Counter[str]]:

@@ -2,11 +2,11 @@
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
-from itertools import product
 from pathlib import Path
 from types import ModuleType
 
@@ -22,7 +22,7 @@ from ascend_spec.hosts.common import engines, pair, traits, who_drafts
 from ascend_spec.observe.arguments import serve_arguments
 from ascend_spec.observe.runs import CouldNotRun, Verdict
 
-_COMPILER = "ascend_compilation_config"
+_FAR_LONGER = 4  # times the positions of the draft's own table
 _SWITCHED_OFF = Finding(
     "warning",
     "switch",
@@ -41,13 +41,28 @@ def judge(words: Sequence[str], environment: Mapping[str, str]) -> Verdict:
     except UnsupportedSetup as error:
         found += [Finding("fatal", "launch", cause) for cause in _causes(str(error))]
     except (ValueError, AssertionError, NotImplementedError, RuntimeError, TypeError) as error:
-        found.append(Finding("fatal", "host", f"vLLM refuses it: {_said(error)}"))
+        found.append(_refused(_said(error)))
     verdict = _with_pair(made[0], found) if made and pair.is_known(made[0]) else Verdict(found)
     if any(finding.level == "fatal" for finding in verdict.findings):
         return verdict
     decision = who_drafts.decide(made[-1])
-    missed = _missed_graphs(made[-1]) if decision.drafter == "ours" else ()
+    missed = (
+        [*_missed_graphs(made[-1]), *_long_context(made[-1])] if decision.drafter == "ours" else []
+    )
     return replace(verdict, findings=[*verdict.findings, *missed], decision=decision)
+
+
+def _long_context(config: VllmConfig) -> Iterator[Finding]:
+    family, draft = pair.family_of(config)
+    trained, context = draft.rotary_positions, config.model_config.max_model_len
+    has_window = Options.parse(config.additional_config).draft_window
+    if context >= _FAR_LONGER * trained and not (has_window or family.is_part_of_target):
+        yield Finding(
+            "warning",
+            "context",
+            f"The context is {context} tokens, and the draft was trained for {trained} at most. If "
+            f'prompts are that long, the option "draft_window": {trained} may help.',
+        )
 
 
 def _missed_graphs(config: VllmConfig) -> Iterator[Finding]:
@@ -72,16 +87,18 @@ def _missed_graphs(config: VllmConfig) -> Iterator[Finding]:
 
 
 def _rehearse(words: Sequence[str], found: list[Finding], made: list[VllmConfig]) -> None:
-    """The verdict is for a card, so a setting that only the emulated NPU lacks is left out."""
+    """It goes on without each setting that the host or the emulated NPU lacks, to find the rest."""
     left_out: list[str] = []
     while True:
-        arguments, headless = serve_arguments(words)  # anew, since vLLM changes them
+        arguments, headless, unknown = serve_arguments(words)  # anew, since vLLM changes them
         additional = arguments.additional_config
+        if not left_out and unknown:
+            found.append(_refused(f"it does not take {shlex.join(unknown)}."))
         if not Options.parse(additional).enabled:
             found += [_SWITCHED_OFF] * (_SWITCHED_OFF not in found)
             additional[SECTION] = additional.get(SECTION, {}) | {"enabled": True}
-        for name, section in product(left_out, (additional, additional.get(_COMPILER, {}))):
-            section.pop(name, None)
+        for section in (additional, arguments.speculative_config or {}):
+            _remove(left_out, section)
         if arguments.kv_transfer_config:
             found += _stand_in_for_mooncake(arguments.kv_transfer_config)
         try:
@@ -89,12 +106,35 @@ def _rehearse(words: Sequence[str], found: list[Finding], made: list[VllmConfig]
             found += [Finding("warning", "host", warning) for warning in warnings]
             return
         except ValueError as error:
-            needs_card = re.search(r"the emulated NPU does not support (\w+);", str(error))
-            if not needs_card or needs_card[1] in left_out:
+            lacking = _lacking_settings(error)
+            if not lacking or not lacking.keys().isdisjoint(left_out):
                 raise
-            left_out.append(needs_card[1])
-            message = f"{needs_card[1]} needs a card, and this line was checked without it."
-            found.append(Finding("warning", "machine", message))
+            left_out += lacking
+            found += lacking.values()
+
+
+def _refused(cause: str) -> Finding:
+    return Finding("fatal", "host", f"vLLM refuses it: {cause}")
+
+
+def _lacking_settings(error: ValueError) -> dict[str, Finding]:
+    if needs_card := re.search(r"the emulated NPU does not support (\w+);", str(error)):
+        message = f"{needs_card[1]} needs a card, and this line was checked without it."
+        return {needs_card[1]: Finding("warning", "machine", message)}
+    faults = error.errors() if isinstance(error, ValidationError) else []
+    keys = [
+        str(each["loc"][-1]) for each in faults if each["type"] == "unexpected_keyword_argument"
+    ]
+    return {key: _refused(f"it has no setting {key}.") for key in keys}
+
+
+def _remove(names: Sequence[str], section: dict[str, object]) -> None:
+    """At any depth, but not among our own options."""
+    for name, value in list(section.items()):
+        if name in names:
+            del section[name]
+        elif isinstance(value, dict) and name != SECTION:
+            _remove(names, value)
 
 
 class _Anything(ModuleType):

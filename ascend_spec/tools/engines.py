@@ -64,9 +64,13 @@ def started(launch: Launch) -> Iterator[Ranks]:
 
 
 def generate(
-    engine: Ranks, prompts: list[list[int]], max_tokens: int, temperature: float = 0
+    engine: Ranks,
+    prompts: list[list[int]],
+    max_tokens: int,
+    temperature: float = 0,
+    top_p: float = 1,
 ) -> list[Completion]:
-    engine.submit(prompts, {"max_tokens": max_tokens, "temperature": temperature})
+    engine.submit(prompts, {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p})
     with tqdm(total=len(prompts) * max_tokens, unit="token", leave=False) as progress:
         unfinished: tuple[bool, ...] = (True,)
         while any(unfinished):

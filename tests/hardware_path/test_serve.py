@@ -11,7 +11,7 @@ import pytest
 from ascend_spec.reference.eagle3 import DenseEagle3
 from demo.server import DRAFT, POSITIONS, PROMPTS, serve, target_folder
 from tests.harness.engine import RUNNER_V2
-from tests.hosts.test_serve import reference_accepted_counts
+from tests.hosts.test_serve import MEASURED, reference_accepted_counts
 
 pytestmark = [pytest.mark.emulated, pytest.mark.usefixtures("like_hardware")]
 slow = pytest.mark.slow
@@ -56,7 +56,7 @@ def witnessed(server):
 
 def assert_drafts_as_the_reference(server, reference, prompts):
     with ThreadPoolExecutor(len(prompts)) as pool:
-        chats = list(pool.map(lambda prompt: stream_chat(server, prompt), prompts))
+        chats = list(pool.map(lambda prompt: stream_chat(server, prompt, **MEASURED), prompts))
     counts = [count for chat in chats for count in reference_accepted_counts(reference, *chat)]
     acceptance = server.acceptance()
     assert acceptance.steps == len(counts)
@@ -102,6 +102,23 @@ def test_the_tiny_pair(tmp_path, pair, mode, ranks):
         repetitive = next(i for i, (_, ids) in enumerate(chats) if set(ids) & set(chats[i][0]))
         prompt, output = stream_chat(server, PROMPTS[repetitive], repetition_penalty=1e6)
         assert len(set(output) - set(prompt)) == len(output)
+        assert_each_scrape_is_one_current_set(server)
+
+
+def assert_each_scrape_is_one_current_set(server):
+    def counts():
+        page, kinds = server.scrape(), ("accepted", "drafted")
+        ours = [page.by("source", f"ascend_spec_{kind}_tokens_total") for kind in kinds]
+        assert ours[0] <= ours[1]
+        return ours[1].total(), sum(page.totals("vllm:spec_decode_num_draft_tokens_total"))
+
+    before = counts()
+    with ThreadPoolExecutor(1) as pool:
+        chat = pool.submit(stream_chat, server, PROMPTS[3])
+        seen = [counts() for _ in iter(chat.done, True)]
+    assert seen == sorted(seen)
+    assert counts()[0] - before[0] >= counts()[1] - before[1] - POSITIONS  # it may lag by a step
+    assert bool(server.scrape().by("drafts", "ascend_spec_steps_by_drafts_total")) == RUNNER_V2
 
 
 @slow

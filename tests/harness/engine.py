@@ -87,6 +87,7 @@ class Setup:
     window: int | None = None
     wait_for_lengths: bool = False
     audit: bool = False
+    sampling_kernel: bool | None = None
     plugin: bool = True
     without_fix: str = ""
 
@@ -145,6 +146,7 @@ class Setup:
         window = self.k + 1
         options = {"enabled": self.plugin, "audit": self.audit, "draft_window": self.window}
         options |= {"lookup": False, "adaptive": False}  # their own set-ups switch them on
+        options["sampling_kernel"] = self.sampling_kernel
         additional = {"ascend_spec": options | {"wait_for_lengths": self.wait_for_lengths}}
         additional |= ASCEND_SETTINGS[self.ascend]
         return {

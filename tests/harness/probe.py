@@ -6,6 +6,8 @@ an ordering fault.
 
 import hashlib
 import os
+from itertools import pairwise
+from statistics import median_low
 
 import torch
 import torch_npu
@@ -56,6 +58,14 @@ class SharedProbe(sabotage.Saboteur):
 
     def device_counters(self):
         return torch_npu.emulator_counters()
+
+    def note_counters(self):
+        self.counters = [*getattr(self, "counters", ()), self.device_counters()]
+
+    def usual_step(self):
+        """The median of each counter's growth from one `note_counters` to the next."""
+        steps, self.counters = list(pairwise(self.counters)), []
+        return {name: median_low(b[name] - a[name] for a, b in steps) for name in steps[0][0]}
 
     def memory_in_use(self):
         return torch.npu.memory_allocated()

@@ -51,5 +51,5 @@ def test_a_connector_with_prefix_caching_is_left_to_the_host(tiny_pair):
 
 def test_flashcomm_needs_the_path_that_embeds_images(tiny_pair):
     setup = Hybrid(**MOE, **FLASHCOMM)
-    with pytest.raises(RuntimeError, match=r"FlashComm on .* with images and videos switched"):
+    with pytest.raises(RuntimeError, match=r"FlashComm on .* takes no images.*Leave out"):
         run_in_child(create_config, setup.arguments(*tiny_pair(setup)))

@@ -8,7 +8,7 @@ from ascend_spec.reference.tiny_models import VOCAB
 from tests.harness import lossless, workloads
 from tests.harness.compare import offered_ids
 from tests.harness.engine import Request, Setup, grouped
-from tests.harness.workloads import prompt
+from tests.harness.workloads import END_THINK, prompt
 
 pytestmark = pytest.mark.emulated  # equal tokens need float32
 
@@ -71,9 +71,9 @@ TOP = {"temperature": 0.7, "top_k": 20, "top_p": 0.9}
     [
         ({}, 6),
         ({"logprobs": 2}, 14),
-        ({"temperature": 1.0}, 28),
-        ({"temperature": 1.0, "seed": 1}, 28),
-        (TOP, 30),
+        ({"temperature": 1.0}, 6),
+        ({"temperature": 1.0, "seed": 1}, 6),
+        (TOP, 6),
         (TOP | {"repetition_penalty": 1.1, "presence_penalty": 0.5}, 53),
     ],
 )
@@ -84,6 +84,30 @@ def test_a_step_is_verified_in_the_documented_ops_and_with_no_wait(bench, sampli
     full = [step["sampling_cost"] for step in run.steps if step["offered"] == [bench.setup.k] * 4]
     assert max(len(cost.ops) for cost in full) == ops
     assert not any(step["sampling_cost"].waits for step in run.steps)
+
+
+@on(Setup())
+def test_neither_sampling_nor_a_grammar_adds_a_launch_or_a_wait_to_a_whole_step(bench):
+    def usual_step(sampling):
+        requests = [Request([*prompt(5, i), END_THINK], 40, sampling=sampling) for i in range(4)]
+        bench.engine.generate(requests, between_steps="note_counters")
+        return bench.engine.call("usual_step")
+
+    grammar = {"structured_outputs": {"regex": "[a-z ]{99}"}}
+    greedy, sampled, constrained = map(usual_step, ({}, TOP, grammar))
+    print(greedy, sampled, constrained)
+    assert sampled["launches"] == greedy["launches"]
+    assert sampled["syncs"] == greedy["syncs"] == constrained["syncs"]
+
+
+@pytest.mark.slow
+@on(Setup())
+def test_without_the_kernel_seeded_answers_are_the_same(bench, open_bench):
+    requests = [Request(prompt(5, i), 16, sampling=TOP | {"seed": i}) for i in range(4)]
+    requests += workloads.json_schema(bench.setup)[1:]
+    with open_bench(Setup(sampling_kernel=False)) as other:
+        assert other.generate(requests).outputs == bench.generate(requests).outputs
+        assert "It draws by torch" in other.engine.log
 
 
 def refusal_of(sampling):

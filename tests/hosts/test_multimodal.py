@@ -125,7 +125,7 @@ def test_left_to_the_host(tiny_pair, change, message):
 def test_flashcomm_needs_the_path_that_embeds_images(tiny_pair, family):
     setup = WithImages(family=family, **FLASHCOMM)
     arguments = setup.arguments(*tiny_pair(setup)) | {"language_model_only": True}
-    with pytest.raises(RuntimeError, match=r"FlashComm on .* with images and videos switched"):
+    with pytest.raises(RuntimeError, match=r"FlashComm on .* takes no images.*Leave out"):
         run_in_child(create_config, arguments)
 
 

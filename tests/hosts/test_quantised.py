@@ -10,7 +10,13 @@ from ascend_spec.checkpoint.quantised import DESCRIPTION
 from ascend_spec.observe.runs import CouldNotRun
 from ascend_spec.reference.dense import load_model
 from tests.contract.rows.experts import DEEPSEEK, QWEN
-from tests.contract.rows.quantised import QUANTISED_MTP, QUAROT, W8A8, Quantised
+from tests.contract.rows.quantised import (
+    QUANTISED_MTP,
+    QUAROT,
+    W8A8,
+    Quantised,
+    add_a_norm_before_fc,
+)
 from tests.harness import workloads
 from tests.harness.compare import assert_exact
 from tests.harness.engine import Request, Setup, grouped, run_in_child
@@ -72,10 +78,8 @@ def test_other_formats_may_launch_but_have_no_reference(tmp_path, kind):
         setup.reference(target, draft)
 
 
-def with_a_norm_before_fc(target, draft):
-    change_config(draft, fc_norm=True)
-    norms = {f"fc_norm.{index}.weight": torch.ones(128) for index in range(3)}
-    change_weights(draft, lambda weights: weights.update(norms))
+def with_a_second_norm(target, draft):
+    add_a_norm_before_fc(draft, "fc_norm")
 
 
 def without_a_head(target, draft):
@@ -91,7 +95,7 @@ def without_the_rotation(target, draft):
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
-    [(with_a_norm_before_fc, "straight into fc"), (without_a_head, "has no lm_head")],
+    [(with_a_second_norm, "one norm at most"), (without_a_head, "has no lm_head")],
 )
 def test_a_rotation_that_cannot_be_undone_is_left_to_the_host(tmp_path, spoil, message):
     pair = QUAROT.build(tmp_path)

@@ -32,7 +32,11 @@ def speculative(**settings):
                 "enable_lora": True,
                 "additional_config": {"ascend_spec": {"enabled": True, "lookup": True}},
             },
-            "the option lookup here, since it needs ascend-spec's drafter.*--enable-lora",
+            "the option lookup with the host's own loop on vllm-ascend 0.23",
+        ),
+        (
+            {"additional_config": {"ascend_spec": {"enabled": True, "adaptive": True}}},
+            "the option adaptive with vllm-ascend 0.23, whose graphs all have one width",
         ),
     ],
 )

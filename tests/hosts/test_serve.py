@@ -11,6 +11,7 @@ from demo.server import DRAFT, POSITIONS, PROMPTS, TARGET, serve, target_folder
 from tests.harness.engine import Setup
 
 MAX_TOKENS = 64
+MEASURED = {"vllm_xargs": {"ascend_spec_steps": 1}}  # so all K drafts are the model's
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +29,7 @@ def chat_all(server, prompts):
             messages=[{"role": "user", "content": prompt}],
             max_tokens=MAX_TOKENS,
             temperature=0,
-            extra_body={"return_token_ids": True},
+            extra_body={"return_token_ids": True, **MEASURED},
         )
         return reply.prompt_token_ids, reply.choices[0].token_ids
 

@@ -3,6 +3,7 @@
 import json
 import math
 import struct
+from pathlib import Path
 
 import pytest
 
@@ -110,6 +111,41 @@ def test_a_published_model_is_served(tool, tmp_path, family):
     code, report = tool("check", *launch(target, speculation, *flags), "--json")
     is_the_hosts = RUNNER_V2 and ("index_topk" in config or (mtp and "vision_config" in config))
     assert (code, report["drafter"]) == (0, "host" if is_the_hosts else "ours"), report
+
+
+RECIPES = {  # by the comment above each in docs/support.md
+    "Llama, Qwen3, Mistral": "llama qwen3 mistral",
+    "MiMo": "qwen2",
+    "Qwen3.5, dense": "qwen3_5",
+    "Qwen3-VL, dense": "qwen3_vl",
+    "Qwen3-MoE, MiniMax-M2, gpt-oss, Qwen3-Omni, Qwen3-VL with experts": (
+        "qwen3_moe minimax_m2 gpt_oss qwen3_omni qwen3_vl_moe"
+    ),
+    "Kimi-K2, K2.5": "kimi_k25",
+    "DeepSeek-V3, R1, V3.1, GLM-4.5 to 4.7, Qwen3-Next, Qwen3.5 with experts": (
+        "deepseek_v3 glm4_moe qwen3_next qwen3_5/moe"
+    ),
+    "DeepSeek-V3, R1, V3.1, with long prompts": "deepseek_v3",
+    "DeepSeek-V3.2, GLM-5": "deepseek_v32 deepseek_v32/glm",
+}
+
+
+@pytest.mark.skipif(RUNNER_V2, reason="the recipes are for 0.23")
+@pytest.mark.parametrize(
+    ("heading", "family"), [(key, family) for key, own in RECIPES.items() for family in own.split()]
+)
+def test_a_recipe_of_the_manual_is_served(tool, tmp_path, monkeypatch, heading, family):
+    page = (Path(__file__).parents[2] / "docs/support.md").read_text().partition("## Recipes")[2]
+    variables, *recipes = page.split("```")[1].removeprefix("sh").split("\n# ")
+    by_heading = dict(recipe.split("\n", 1) for recipe in recipes)
+    assert by_heading.keys() == RECIPES.keys()
+    config = published.BY_FAMILY[family]
+    mtp = MTP_TENSORS.get(config["model_type"])
+    target = save_target(tmp_path / "target", config, [mtp] if mtp else [])
+    draft = target if mtp else save_draft(tmp_path / "draft", text_of(config))
+    script = (variables + by_heading[heading]).replace("TARGET", str(target))
+    code, report = tool("check", script.replace("DRAFT", str(draft)), "--json")
+    assert (code, report["drafter"]) == (0, "ours"), report
 
 
 @pytest.mark.parametrize("family", published.BY_FAMILY)

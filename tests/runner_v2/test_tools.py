@@ -99,6 +99,9 @@ def test_bench_counts_fewer_launches_than_stocks_with_the_lookup_on(
     assert [case[name]["step"]["eager_ops"] for name in ("ours", "stock")] == [ours, stock]
     assert case["ours"]["step"]["draft_rows"] == 2 * 6
     assert case["ours"]["same_text_as_plain"] == case["stock"]["same_text_as_plain"] == 1
+    (adaptive,) = result["adaptive_cases"]
+    assert sum(adaptive["ours"]["steps_by_drafts"].values()) > 0
+    assert "adaptive K" in (tmp_path / "p.svg").read_text()
     assert list(case["ours"]["kernels"]) == ["gather_verdict", "fill_metadata", "lookup_drafts"]
 
 

@@ -41,7 +41,7 @@ def test_the_figures_by_hand():
     [
         (("--by-category", "--batches", 4), "--batches does not go with --by-category"),
         (("--by-category", "--earlier", "x.json"), "--earlier does not go with --by-category"),
-        (("--temperature", 0.6), "--temperature needs --by-category"),
+        (("--top-p", 0.6), "--top-p needs a --temperature"),
     ],
 )
 def test_a_flag_that_would_be_ignored_is_refused(tool, flags, message):

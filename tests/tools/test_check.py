@@ -139,11 +139,13 @@ def test_keys_of_published_drafts(check, pair, keys):
 
 
 def test_a_hub_name_goes_to_modelscope_if_vllms_would(tool, pair, monkeypatch):
-    def snapshot_download(model_id, allow_patterns):
+    def snapshot_download(model_id, allow_patterns, local_files_only):
+        assert local_files_only
         print("Downloading")
         return {"org/target": str(pair[0]), "org/draft": str(pair[1])}[model_id]
 
     monkeypatch.setenv("VLLM_USE_MODELSCOPE", "True")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setitem(sys.modules, "modelscope", None)
     names = ("check", "--json", "--model", "org/target", "--draft")
     assert "To ask ModelScope, install modelscope" in tool(*names, "org/draft")[1]

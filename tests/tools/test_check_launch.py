@@ -7,6 +7,7 @@ import pytest
 from transformers import AutoConfig
 
 from ascend_spec.checkpoint.target import Target
+from ascend_spec.observe.runs import CouldNotRun
 from ascend_spec.tools.bench.serving import Serving
 from ascend_spec.tools.check.line import Line, split_off
 from ascend_spec.tools.json_flags import ADDITIONAL, JsonFlag
@@ -42,6 +43,69 @@ def check(tool, pair):
 def test_a_line_however_it_is_pasted(typed):
     line = Line({"A": "1", "B": "x y"}, ["m", "--max-model-len", "4k"])
     assert split_off(["check", *shlex.split(typed)]) == (["check", "--json"], line)
+
+
+SCRIPT = r"""#!/bin/bash
+# Don't `vllm serve` twice
+nic=$(ip route | awk '{print $5}'); size=4
+export A=1 B="x y" HCCL_IF=$nic LD_PRELOAD=/evil.so:$LD_PRELOAD GONE=1
+unset GONE
+flags="-tp ${size} --seed ${SEED:-7}"
+touch ran && C=$size taskset -c 0-7 SERVER m $flags \
+  --served-model-name 'a#$size' --hf-overrides "{\"n\": $size}" > log 2>&1 &
+wait
+"""
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "server",
+    [
+        "vllm serve",
+        "python3 -u -m vllm.entrypoints.cli.main serve",
+        "python -m vllm.entrypoints.openai.api_server",
+    ],
+)
+def test_a_script_is_read_and_not_run(tmp_path, monkeypatch, server, newline):
+    monkeypatch.chdir(tmp_path)
+    words = ["m", "-tp", "4", "--seed", "7", "--served-model-name", "a#$size"]
+    line = Line({"A": "1", "B": "x y", "C": "4"}, [*words, "--hf-overrides", '{"n": 4}'])
+    script = SCRIPT.replace("SERVER", server).replace("\n", newline)
+    assert split_off(["check", script]) == (["check"], line)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("vllm serve m --port $1", r"would give \$1"),
+        ("ip=`hostname -I`\nvllm serve m --host $ip", "would give `hostname -I`"),
+        ("vllm serve a &\nvllm serve b", "starts 2 servers"),
+        ("vllm serve 'm", "cannot be split"),
+    ],
+)
+def test_a_script_that_cannot_be_read_says_why(script, message):
+    with pytest.raises(CouldNotRun, match=message):
+        split_off(["check", script])
+
+
+def test_it_names_all_that_the_host_lacks_and_still_gives_our_verdict(check):
+    before = ["VLLM_ASCEND_NO_SUCH=1", "VLLM_ASCEND_ENABLE_NZ=1"]
+    lacking = {"gone": 1, "gone_too": 2, "num_speculative_tokens": 16}
+    code, text = check(*ON, "--old-flag", "x", before=before, **lacking)
+    assert (code, text.count("vLLM refuses it"), "ENABLE_NZ" in text) == (1, 3, False), text
+    for cause in ("read VLLM_ASCEND_NO_SUCH", "--old-flag x", "gone.", "gone_too.", "more than 15"):
+        assert cause in text
+
+
+def test_an_ordinary_model_is_no_draft(tool, pair):
+    code, text = tool("check", "--model", pair[0], "--draft", pair[0])
+    assert (code, 'use "method": "draft_model"' in text) == (1, True)
+
+
+def test_a_context_far_past_the_drafts_may_want_a_window(check):
+    code, text = check(*ON, "--max-model-len", 512, before=["VLLM_ALLOW_LONG_MAX_MODEL_LEN=1"])
+    assert (code, '"draft_window": 128 may help' in text) == (0, True), text
 
 
 def test_a_launch_that_we_serve(check):
@@ -80,7 +144,7 @@ def test_every_cause_at_once(check, pair, tmp_path):
         (["--kv-cache-dtype", "fp8", *ON], {}, 1, "--kv-cache-dtype fp8"),
         (["-tp", 3, *ON], {}, 1, "vLLM refuses it: Total number of attention heads"),
         (["--additional-config", '{"ascend_spec": {"enabeld": true}}'], {}, 1, "no option"),
-        (["--no-such-flag"], {}, 2, "unrecognized arguments: --no-such-flag"),
+        (["--no-such-flag"], {}, 1, "it does not take --no-such-flag"),
     ],
 )
 def test_a_refusal_from_each_stage(check, flags, speculation, code, message):

@@ -146,3 +146,10 @@ def test_a_sound_drafter_passes_in_bfloat16_whatever_its_weights(tool, tmp_path,
     code, result = tool("compare", *small_engine(*pair), *flags, "--max-num-seqs", 4)
     print(result["logit_error"], result["near_ties"], result["compared_drafts"])
     assert (code, result["first_fault"]) == (0, None)
+
+
+def test_the_report_marks_accepted_drafts_and_counts_each_bin():
+    own = Completion([1] * 6, "", [(9, 2), (12, 0), (13, 1)], ["A", " <b>", " c", " d", " e", " f"])
+    page = render_report("", {}, [], [Prompt([], "")], [Side("ours", [own], Trace())] * 2, 2)
+    assert "A<mark> &lt;b&gt; c</mark> d e<mark> f</mark>" in page
+    assert "12-12 (1)" in page

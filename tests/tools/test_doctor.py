@@ -8,7 +8,9 @@ import pytest
 import torch
 import torch_npu
 
+from ascend_spec import ops
 from ascend_spec.tools.doctor import command as doctor
+from ascend_spec.tools.doctor import samplers
 from ascend_spec.tools.doctor.assumptions import ASSUMPTIONS
 
 
@@ -57,3 +59,22 @@ def test_a_self_test_that_hangs_is_ended_with_its_workers(tmp_path, monkeypatch)
         worker = psutil.Process(int(pid_file.read_text()))
         psutil.wait_procs([worker], timeout=1)
         assert worker.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize(
+    ("ours_ms", "is_default", "advice"),
+    [(1, True, "default is the faster"), (1, False, '": true'), (9, True, '": false')],
+)
+def test_it_says_which_sampler_to_use(monkeypatch, ours_ms, is_default, advice):
+    monkeypatch.setattr(
+        samplers, "_time_both", lambda *_, draws: {"ours_ms": ours_ms, "host_ms": 2}
+    )
+    assert advice in samplers.text(samplers.measure(is_default, is_emulated=False))
+
+
+@pytest.mark.parametrize("is_default", [True, False])
+def test_both_samplers_are_timed(is_default):
+    ops.load()
+    measured = samplers.measure(is_default, is_emulated=True)
+    assert all(min(own["ours_ms"], own["host_ms"]) > 0 for own in measured["timings"])
+    assert "say nothing of a card" in measured["advice"]

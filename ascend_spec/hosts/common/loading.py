@@ -23,6 +23,7 @@ from vllm.model_executor.model_loader import base_loader
 
 from ascend_spec.checkpoint.quantised import is_rotated
 from ascend_spec.config import UnsupportedSetup
+from ascend_spec.hosts.common import rotated
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec_graph.patching import temporarily
 
@@ -61,11 +62,15 @@ class DraftLoading:
         with temporarily(base_loader, "initialize_model", build_watched):
             yield
 
-    def _load(self, draft: nn.Module, stock: Callable[..., Any], *weights: object) -> object:
+    def _load(
+        self, draft: nn.Module, stock: Callable[..., Any], weights: rotated.Weights
+    ) -> object:
         del draft.load_weights  # a later update of the weights may be a partial one
         places: dict[Tensor, int] = {own: _storage(own) for own in draft.parameters()}
+        if rotated.rotation(self._config):
+            weights = rotated.with_norms_in_fc(weights)
         with _CountWrites() as writes:
-            reported = stock(*weights)
+            reported = stock(weights)
 
         def is_loaded(name: str, parameter: Tensor) -> bool:
             if written := writes.by_storage[_storage(parameter)]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from vllm.config import VllmConfig
 
 from ascend_spec.config import MAX_POSITIONS
+from ascend_spec.hosts.common import rotated
 
 # (whether it applies, what to tell the user). A *limit* is something that our drafter does not do,
 # and so leaves to the host's loop. A *refusal* is known to give wrong output or a dead engine.
@@ -54,6 +55,7 @@ def shared_limits(config: VllmConfig, only_values: Mapping[str, object]) -> Iter
         spec.draft_model_config.uses_mrope and not model.uses_mrope,
         "a draft with M-RoPE (mrope_section in its config) for a target without it",
     )
+    yield from rotated.limits(config)
     media = model.multimodal_config
     yield media and media.is_multimodal_pruning_enabled(), "--video-pruning-rate"
     yield media and config.compilation_config.cudagraph_mm_encoder, "cudagraph_mm_encoder"

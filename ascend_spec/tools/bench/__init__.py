@@ -44,8 +44,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="answer --repeats prompts of each category alone, up to the end token or --tokens",
     )
     parser.add_argument(
-        "--temperature", type=options.temperature, default=0, help="with --by-category (0)"
+        "--temperature", type=options.temperature, default=0, help="above 0, requests sample (0)"
     )
+    parser.add_argument("--top-p", type=options.share, default=1, help="of those requests (1)")
     parser.add_argument(
         "--one-at-a-time",
         action="store_true",

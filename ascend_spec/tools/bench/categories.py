@@ -10,6 +10,7 @@ from tqdm import tqdm
 from ascend_spec.observe.ranks import Ranks
 from ascend_spec.observe.runs import Drafter, Launch, Prompt
 from ascend_spec.tools import engines
+from ascend_spec.tools.bench import work
 from ascend_spec.tools.bench.category_results import Answer, CategoryResults
 from ascend_spec.tools.bench.on_engines import FIXED_K, METER
 from ascend_spec.tools.prompts.load import load_prompts
@@ -71,7 +72,9 @@ class Sweep:
 
     def _answer(self, engine: Ranks, ids: list[int]) -> Answer:
         engine.call("ask_workers", "start_metering", False)
-        (completion,) = engines.generate(engine, [ids], self._args.tokens, self._args.temperature)
+        (completion,) = engines.generate(
+            engine, [ids], self._args.tokens, **work.sampling(self._args)
+        )
         steps = len(completion.steps)
         clocks = [step["clock"] for step in engine.call("ask_workers", "stop_metering")[0]]
         seconds = clocks[-1] - clocks[-1 - steps]  # the prompt's own steps come before these

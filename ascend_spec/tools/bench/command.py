@@ -30,10 +30,10 @@ def _by_category(args: Namespace) -> "categories.Sweep":
 
 
 def _sweep(args: Namespace) -> "on_servers.Sweep | on_engines.Sweep | categories.Sweep":
+    if args.top_p < 1 and not args.temperature:
+        raise CouldNotRun("--top-p needs a --temperature above 0.")
     if args.by_category:
         return _by_category(args)
-    if args.temperature:
-        raise CouldNotRun("--temperature needs --by-category.")
     if args.url or args.earlier:
         for name in (*OF_ENGINES, "draft", "method", "one_at_a_time"):
             if getattr(args, name):

@@ -87,7 +87,7 @@ class _Contender:
         self, engine: Ranks, case: Case, repeat: int, tokens: int, count_costs: bool
     ) -> Sample:
         batch = work.batch_of(self._prompts, case.batch * len(engine), case.context, repeat)
-        engine.submit(batch, {"max_tokens": None, "ignore_eos": True})
+        engine.submit(batch, {"max_tokens": None, "ignore_eos": True, **self._results.sampling})
         timed = engine.call_all("time_decoding", tokens, count_costs)
         steps = engine.call("ask_workers", "stop_metering")[0]
         speed = sum(gained / seconds for gained, seconds, _ in timed)
@@ -110,7 +110,13 @@ class Sweep:
         self._adapts = engines.prepare(deepest, prompts[:1], args.tokens).adapts
         flags, versions = provenance.without_secrets(args.flags), provenance.installed_versions()
         serving = Serving(args.model, args.draft, options.method(args), flags)
-        self.results = Results(args.device, flags=flags, versions=versions, serving=serving)
+        self.results = Results(
+            args.device,
+            flags=flags,
+            versions=versions,
+            serving=serving,
+            sampling=work.sampling(args),
+        )
 
     def plan(self) -> str:
         args = self._args

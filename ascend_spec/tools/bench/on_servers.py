@@ -38,18 +38,20 @@ class _Contender:
         count = min(batch * args.repeats, len(self._prompts))
         prompts = [p for own in args.contexts for p in work.batch_of(self._prompts, count, own, 0)]
         if server.counts_each_request:
-            completions = server.completions(prompts, args.tokens, 0, batch)
+            completions = server.completions(prompts, args.tokens, args.temperature, batch)
             steps, accepted = accepted_by_position(completions, server.positions)
         else:
-            steps, *accepted = server.totals(dict(enumerate(prompts)), args.tokens, 0, batch)
+            steps, *accepted = server.totals(
+                dict(enumerate(prompts)), args.tokens, args.temperature, batch
+            )
         self.figures.acceptance_length_by_k = evidence.lengths_by_k(steps, accepted)
 
     def time(self, case: int, repeat: int) -> None:
-        own = self.figures.cases[case]
+        own, how = self.figures.cases[case], work.sampling(self._args)
         batch = work.batch_of(self._prompts, own.batch, own.context, repeat)
         if not own.speeds:
-            decoding_speed(self._server, batch, min(_WARM_UP_TOKENS, self._args.tokens))
-        own.speeds.append(decoding_speed(self._server, batch, self._args.tokens))
+            decoding_speed(self._server, batch, min(_WARM_UP_TOKENS, self._args.tokens), how)
+        own.speeds.append(decoding_speed(self._server, batch, self._args.tokens, how))
 
 
 class Sweep:
@@ -58,7 +60,9 @@ class Sweep:
     def __init__(self, args: Namespace) -> None:
         self._args, prompts = args, work.read_prompts(args)
         sizes = {name: getattr(args, name) for name in ("batches", "contexts", "tokens", "repeats")}
-        self.results = ServerResults(Work(**sizes, prompts_sha256=digest_of(prompts)))
+        self.results = ServerResults(
+            Work(**sizes, **work.sampling(args), prompts_sha256=digest_of(prompts))
+        )
         for path in args.earlier:
             self.results.add_earlier(path)
         self._contenders = [_Contender(url, args, prompts) for url in args.url]

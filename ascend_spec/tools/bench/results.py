@@ -118,6 +118,7 @@ class Results:
     flags: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     serving: Serving = field(default_factory=Serving)
+    sampling: dict[str, float] = field(default_factory=dict)
     is_whole: bool = False
 
     def of(self, case: Case, drafter: str) -> Series:
@@ -148,7 +149,9 @@ class Results:
             "speed_over_plain": ratio_spread(_speeds(own), _speeds(plain)),
             "acceptance_length": 1 + sum(accepted) / max(steps, 1),
             "acceptance_length_by_k": lengths_by_k(steps, accepted),
-            "same_text_as_plain": _same_text(own, plain),
+            "same_text_as_plain": None
+            if self.sampling.get("temperature")
+            else _same_text(own, plain),
             "host_ms": spread(_host_ms(own)),
             "host_time_over_stock": ratio_spread(_host_ms(own), _host_ms(stock)),
             "step": {name: median(step[name] for step in own.counts) for name in _COUNTS},
@@ -172,7 +175,7 @@ class Results:
             own = asdict(case) | {name: self._figures(case, name) for name in case.setting.drafters}
             cases[own.pop("adaptive")].append(own)
         advice = self._advice().data() if self.is_whole else {}
-        made_with = {"flags": self.flags, "versions": self.versions}
+        made_with = {"flags": self.flags, "versions": self.versions, **self.sampling}
         return made_with | {"cases": cases[False], "adaptive_cases": cases[True]} | advice
 
     def plot(self) -> str:

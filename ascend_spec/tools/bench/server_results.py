@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median
 from typing import Annotated
 
 from pydantic import BaseModel, Field
@@ -11,7 +10,7 @@ from ascend_spec.observe.runs import CouldNotRun
 from ascend_spec.tools import provenance
 from ascend_spec.tools.bench import evidence
 from ascend_spec.tools.output import REPORT_VERSION, table
-from ascend_spec.tools.output.plots import bar_chart
+from ascend_spec.tools.output.plots import bar, bar_chart
 from ascend_spec.tools.stored import read_object, validated
 
 
@@ -21,6 +20,8 @@ class Work(BaseModel):
     tokens: int
     repeats: int
     prompts_sha256: str
+    temperature: float = 0
+    top_p: float = 1
 
 
 class Timings(BaseModel):
@@ -96,12 +97,17 @@ class ServerResults:
         return report | {"can_tell": len(names) == 1, "candidates": candidates}
 
     def plot(self) -> str:
-        series: dict[str, list[float | None]] = {
-            name: [median(case.speeds) if case.speeds else None for case in server.cases]
+        series = {
+            name: [bar(case.speeds) for case in server.cases]
             for name, server in self._named.items()
         }
         labels = [evidence.size_name(b, c) for b in self.work.batches for c in self.work.contexts]
-        return bar_chart("Decoding speed, as a client sees it", ("", "tokens/s"), labels, series)
+        return bar_chart(
+            "A client's decoding speed: medians, and the range over repeats",
+            ("requests at once", "tokens/s"),
+            labels,
+            series,
+        )
 
     def text(self, plot: Path) -> str:
         heads, rows, lengths = [], [], {}

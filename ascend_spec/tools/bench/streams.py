@@ -35,12 +35,20 @@ class _Window:
         return linear_regression(self._times, self._totals).slope
 
 
-def decoding_speed(server: Server, prompts: list[list[int]], tokens_each: int) -> float:
+def decoding_speed(
+    server: Server, prompts: list[list[int]], tokens_each: int, how: dict[str, float]
+) -> float:
     window = _Window(len(prompts), tokens_each)
 
     def stream(number: int, ids: list[int]) -> None:
         most = min(server.context - len(ids), 4 * tokens_each + _HEAD_START)
-        body = {"prompt": ids, "max_tokens": most, "ignore_eos": True, **sampling(0, number)}
+        body = {
+            "prompt": ids,
+            "max_tokens": most,
+            "ignore_eos": True,
+            **sampling(how["temperature"], number),
+            **how,
+        }
         try:
             with server.reply(
                 "/v1/completions", body | {"stream": True, "return_token_ids": True}

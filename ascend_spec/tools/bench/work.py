@@ -19,6 +19,10 @@ def sizes(args: Namespace) -> list[tuple[int, int]]:
     return list(itertools.product(args.batches, args.contexts))
 
 
+def sampling(args: Namespace) -> dict[str, float]:
+    return {"temperature": args.temperature, "top_p": args.top_p}
+
+
 def check_room(args: Namespace, limit: int) -> None:
     if max(args.contexts) + args.tokens >= limit:
         raise CouldNotRun(f"--contexts and --tokens add up to more than the context of {limit}.")

@@ -10,6 +10,7 @@ SUMMARY = "say whether a draft fits, or a `vllm serve` line would start, with no
 def add_arguments(parser: ArgumentParser) -> None:
     parser.usage = (
         "%(prog)s [--json] [NAME=VALUE ...] vllm serve MODEL [FLAG ...]\n"
+        '       %(prog)s [--json] "$(cat SCRIPT)"\n'
         "       %(prog)s [--json] --model MODEL [--draft DRAFT] [FLAG ...]"
     )
     parser.epilog = "Any other flag is taken as one of `vllm serve`."

@@ -76,7 +76,8 @@ def _judge_launch(line: Line) -> Verdict:
         verdict = Verdict(list(oversights.unlisted_plugin(os.environ)))
         if not verdict.findings:
             verdict = engines.call_once("judge_launch", line.words, line.environment)
-    return replace(verdict, findings=[*oversights.repeated_flags(line.words), *verdict.findings])
+        lost = [*oversights.unread_variables(os.environ), *oversights.repeated_flags(line.words)]
+    return replace(verdict, findings=[*lost, *verdict.findings])
 
 
 def run(args: Namespace) -> Outcome:

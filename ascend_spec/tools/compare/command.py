@@ -1,5 +1,6 @@
 """`ascend-spec compare`: runs the same prompts twice, and names the first difference."""
 
+import shlex
 from argparse import Namespace
 from dataclasses import asdict, replace
 from typing import Any
@@ -42,6 +43,8 @@ def _run_side(
     """The run, and how many of its steps replayed our graph."""
     with engines.started(launch) as engine:
         side = record(engine, name, prompts, max_tokens)
+        for completion in side.completions if name == "ascend-spec" else ():
+            completion.pieces = engine.call("pieces_of", completion.tokens)
         return side, engines.graph_replays(engine) if launch.drafter == "ours" else 0
 
 
@@ -128,8 +131,13 @@ def run(args: Namespace) -> Outcome:
     findings = [*left_out, *_findings(found, theirs.name, len(prompts), never_replayed)]
     acceptance = {s.name: each for s in (ours, theirs) if (each := _acceptance(s, args.k))}
     title = f"ascend-spec against {theirs.name}, {prepared.dtype}, {replays} draft graph replays"
+    flags, versions = provenance.without_secrets(args.flags), provenance.installed_versions()
     if args.report:
         facts = {"Device": args.device, "Model": args.model, "Draft": args.draft or "its own"}
+        facts |= {"K": str(args.k), "Flags": shlex.join(flags) or "none"}
+        facts["Versions"] = ", ".join(map(" ".join, versions.items()))
+        for name, each in acceptance.items():
+            facts[f"Acceptance length, {name}"] = f"{each['length']:.2f}, in {each['steps']} steps"
         page = render_report(title, facts, findings, prompts, [ours, theirs], args.k)
         report_file(args.report).write(page)
 
@@ -140,8 +148,8 @@ def run(args: Namespace) -> Outcome:
     ]
     fault = next(iter(found.faults), None)
     data = {
-        "flags": provenance.without_secrets(args.flags),
-        "versions": provenance.installed_versions(),
+        "flags": flags,
+        "versions": versions,
         "against": theirs.name,
         "left_out": left_out,
         "dtype": prepared.dtype,

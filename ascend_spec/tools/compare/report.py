@@ -1,12 +1,13 @@
 """The page that `compare --report` writes."""
 
+from itertools import chain, groupby, repeat
 from pathlib import Path
 from statistics import mean
 
 from jinja2 import Environment
 
 from ascend_spec.observe.comparison import Side
-from ascend_spec.observe.runs import Prompt, accepted_by_position
+from ascend_spec.observe.runs import Completion, Prompt, accepted_by_position
 from ascend_spec.tools.output.files import OutputFile
 from ascend_spec.tools.output.plots import bar_chart
 
@@ -36,9 +37,19 @@ def _by_context(sides: list[Side]) -> str:
     for name, own in steps.items():
         counts = [[accepted for context, accepted in own if context in each] for each in bins]
         series[name] = [1 + mean(each) if each else None for each in counts]
-    labels = [f"{each[0]}-{each[-1]}" for each in bins]
-    axes = ("context, in tokens", "tokens a step")
+    counted = [sum(context in each for context, _ in steps[sides[0].name]) for each in bins]
+    labels = [f"{each[0]}-{each[-1]} ({n})" for each, n in zip(bins, counted, strict=True)]
+    axes = (f"context, in tokens (steps of {sides[0].name})", "tokens a step")
     return bar_chart("Acceptance length by context length", axes, labels, series)
+
+
+def _marked(completion: Completion) -> list[tuple[str, bool]]:
+    """The text in stretches, and whether each was drafted. The first token never is."""
+    drafted = [False, *(flag for _, n in completion.steps for flag in [True] * n + [False])]
+    pieces = zip(completion.pieces, chain(drafted, repeat(False)), strict=False)
+    stretches = groupby(pieces, key=lambda piece: piece[1])
+    marked = [("".join(text for text, _ in own), flag) for flag, own in stretches]
+    return marked or [(completion.text, False)]
 
 
 def render_report(
@@ -54,5 +65,11 @@ def render_report(
     source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     template = Environment(autoescape=True).from_string(source)
     return template.render(
-        title=title, facts=facts, findings=findings, plots=plots, prompts=prompts, sides=sides
+        title=title,
+        facts=facts,
+        findings=findings,
+        plots=plots,
+        prompts=prompts,
+        sides=sides,
+        marked=_marked,
     )

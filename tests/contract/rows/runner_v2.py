@@ -6,6 +6,7 @@ from tests.contract.rows.dense import BASICS, DEFAULT_MODE, EAGER, EVERYTHING, M
 from tests.contract.rows.experts import DEEPSEEK, DP, GLM, MINIMAX, QWEN
 from tests.contract.rows.latent import GQA_DRAFT, MLA_DRAFT
 from tests.contract.rows.lookup import WithLookup
+from tests.contract.rows.quantised import QUAROT
 from tests.contract.rows.sliding import GPT_OSS, SEVERAL_LAYERS, Sliding
 from tests.harness.engine import Setup
 from tests.harness.images import WithImages
@@ -62,4 +63,5 @@ ROWS = {
     MROPE_SPLIT: NOTHING,
     WithImages(family="qwen3_vl_moe"): NOTHING,
     Sliding(variant="middle"): NOTHING,
+    QUAROT: NOTHING,
 }
