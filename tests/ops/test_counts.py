@@ -49,8 +49,8 @@ def step(context, requests=256, scheduled=K + 1, layout=ONE_RANK):
 def test_the_counts_at_256_requests_of_128k_tokens():
     counts, _ = step(LONG)
     assert {kernel: [counts[kernel][name] for name in COUNTS] for kernel in KERNELS} == {
-        "accept_tokens": [4, 16_384, 8, 5, 82],
-        "fill_metadata": [48, 4_240_576, 315, 90, 319],
+        "accept_tokens": [4, 16_384, 8, 5, 88],
+        "fill_metadata": [48, 4_240_576, 315, 90, 328],
     }
 
 

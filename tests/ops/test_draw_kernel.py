@@ -53,12 +53,13 @@ def random_setting(rng, vocab):
     return Setting(uniform=rng.choice([2**-24, 1 - 2**-24, *rng.random(4)]), **own)
 
 
-def plainly_kept(row, setting, top_p):
+def plain_count(row, setting, top_p):
+    """Of the kept tokens. Its sort is not stable, so which of several ties it keeps is chance."""
     logits = row[None].double() / setting.temperature
     logits[logits < logits.max() + setting.log_min_p] = -torch.inf
-    top_k = torch.tensor([setting.top_k or len(row)])
+    top_k = torch.tensor([min(setting.top_k or len(row), len(row))])
     top_p = None if setting.top_p == 1 else torch.tensor([top_p], dtype=torch.float64)
-    return apply_top_k_top_p_pytorch(logits, top_k, top_p)[0].isfinite()
+    return apply_top_k_top_p_pytorch(logits, top_k, top_p)[0].isfinite().sum()
 
 
 @pytest.mark.parametrize(
@@ -84,8 +85,9 @@ def test_it_keeps_and_draws_what_vllms_plain_sampler_does(monkeypatch, vocab, ro
         if own.mask_row == 0:
             row[~is_allowed[0]] = -torch.inf
         keeps = cut.isfinite()
-        least, most = (plainly_kept(row, own, own.top_p + by) for by in (-ROUNDING, ROUNDING))
-        assert (least <= keeps).all() and (keeps <= most).all(), own  # noqa: PT018
+        least, most = (plain_count(row, own, own.top_p + by) for by in (-ROUNDING, ROUNDING))
+        assert least <= keeps.sum() <= most, own
+        assert keeps[row.argsort(stable=True)[-keeps.sum() :]].all(), own
         assert torch.equal(cut[keeps], row[keeps])
         assert keeps[token]
         if own.uniform == LIKELIEST:

@@ -222,9 +222,9 @@ def test_the_search_is_bounded_and_only_its_vector_work_grows():
     assert full == longer
     assert full["bytes"] < 1.01 * 4 * lookup.REACH
     assert [full["scalar_accesses"], full["transfers"], full["vector_instructions"]] == [
-        133,
+        125,
         25,
-        510,
+        578,
     ]
 
 

@@ -45,7 +45,8 @@ def test_the_mended_script_replays_draft_graphs(tool, tiny_pair, tmp_path, monke
         assert code == 0, report
         return [each["message"] for each in report["findings"] if each["level"] == "warning"]
 
-    assert len(advice := warnings()) == 4, advice
+    advice = warnings()
+    assert len(advice) == 4, advice
     for each in advice:
         script = followed(each, script)
     assert warnings() == []
