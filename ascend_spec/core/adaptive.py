@@ -44,7 +44,7 @@ class Acceptance:
         self._hits, self._tries = self._hits * kept + hits, self._tries * kept + tries
 
     def logs(self, other: int) -> tuple[np.ndarray, np.ndarray]:
-        """Of a request's tokens in a step at each depth. And the variance of each less `other`'s."""
+        """Of a request's tokens a step at each depth, and each one's variance less `other`'s."""
         most, tries = self._kinds.shape[1], self._tries + _PRIOR_DRAFTS
         rates = np.empty(2 * most)
         for kind in range(2 * most):  # an untried position is taken to be like the one before

@@ -200,7 +200,7 @@ class Drafter:
         return any((graph.shape, graph.passes) == (shape, passes) for graph in self.graphs)
 
     def _graph_for(self, decodes: Shape | None, passes: int) -> Captured | None:
-        """With a fixed K, a step that needs no draft takes any graph, and throws the drafts away."""
+        """With a fixed K, a step that needs no draft takes any graph, and drops the drafts."""
         if decodes is None:
             return None
         takes_any = not passes and all(graph.passes for graph in self.graphs)

@@ -186,7 +186,7 @@ def pieces_of(tokens: list[int]) -> list[str]:
 
 
 def time_decoding(tokens_each: int, count_costs: bool) -> tuple[int, float, Counter[str]]:
-    """Tokens, seconds and steps by K, from when every request is decoding until they have that many more."""
+    """Tokens, seconds and steps by K, from when all requests decode until they have enough more."""
 
     def step_until(done: Callable[[], bool]) -> None:
         while _on_any_rank(not done()):

@@ -22,7 +22,7 @@ from ascend_spec.hosts.v1.verifier.grammar import Bitmasks
 from ascend_spec.hosts.v1.verifier.refusals import check_request
 from ascend_spec.hosts.v1.verifier.requests import Tracker
 from ascend_spec.hosts.v1.verifier.verify import Verifier
-from ascend_spec.ops.sampling import packed
+from ascend_spec.ops.hard_rows import packed
 from ascend_spec_graph.cost import counting_cost
 
 VOCAB, K, CPU = 11, 3, torch.device("cpu")

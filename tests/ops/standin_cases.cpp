@@ -156,8 +156,8 @@ int main() {
        Order<HardEvent::S_V>());
   CASE(index_is_counted_by_its_additions, 1, CreateVecIndex(k.Buffer(4 * 4096), 0, 4096);
        ExpectCounts(8, 0, 0, 70));
-  CASE(ragged_comparison, 1, CompareScalar(k.ub.ReinterpretCast<uint8_t>(),
-                                           k.Buffer(256).ReinterpretCast<float>(), 0, CMPMODE::GE, 8));
+  CASE(ragged_comparison, 1, const auto x = k.Buffer(256).ReinterpretCast<float>();
+       CompareScalar(k.ub.ReinterpretCast<uint8_t>(), x, 0, CMPMODE::GE, 8));
   CASE(pack_in_place, 1, uint64_t count; const auto x = k.ub.ReinterpretCast<float>();
        GatherMask(x, x, k.Buffer(32).ReinterpretCast<uint32_t>(), true, 8, {1, 1, 0, 0}, count));
   CASE(wait_without_set, 1, WaitFlag<HardEvent::S_V>(0));

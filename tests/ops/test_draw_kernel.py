@@ -8,10 +8,9 @@ import torch
 from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
 
 from ascend_spec import ops
-from ascend_spec.ops import sampling
+from ascend_spec.ops import hard_rows, sampling
 from ascend_spec.ops.counts import last_launches
 from ascend_spec.ops.sampling import LIKELIEST, NO_MASK, Setting
-from ascend_spec.reference import sampling as reference
 
 VOCAB = 152_064
 ROUNDING = 2e-6  # of a cumulative probability
@@ -23,7 +22,7 @@ def loaded():
 
 
 def run(logits, settings, is_allowed=None, keeps=True):
-    bitmask = None if is_allowed is None else torch.from_numpy(sampling.packed(is_allowed)).npu()
+    bitmask = None if is_allowed is None else torch.from_numpy(hard_rows.packed(is_allowed)).npu()
     kept = torch.empty(logits.shape).npu() if keeps else None
     table = torch.tensor(settings, dtype=torch.float32).npu()
     tokens = sampling.draw(logits.npu(), table, bitmask, kept).tolist()
@@ -93,7 +92,7 @@ def test_it_keeps_and_draws_what_vllms_plain_sampler_does(monkeypatch, vocab, ro
         if own.uniform == LIKELIEST:
             assert token == row.argmax()
             continue
-        ends = np.append(0, reference.cumulative(row.numpy(), own.temperature, keeps.numpy()))
+        ends = np.append(0, hard_rows.cumulative(row.numpy(), own.temperature, keeps.numpy()))
         assert ends[token] - ROUNDING <= own.uniform <= ends[token + 1] + ROUNDING, own
 
 
@@ -114,14 +113,14 @@ def test_rows_may_be_part_of_wider_ones():
     ("vocab", "dtype"), [(7, torch.float32), (512, torch.float16), (VOCAB, torch.bfloat16)]
 )
 def test_the_start_up_test_passes(vocab, dtype):
-    sampling.self_test(vocab, dtype)
+    hard_rows.self_test(vocab, dtype)
 
 
 def test_the_start_up_test_can_fail(monkeypatch):
     draw = sampling.draw
     monkeypatch.setattr(sampling, "draw", lambda x, own, mask, kept: draw(x, own, None, kept))
     with pytest.raises(RuntimeError, match=r"failed its start-up test with .*mask_row=0"):
-        sampling.self_test(512, torch.float32)
+        hard_rows.self_test(512, torch.float32)
 
 
 def passes_and_scalar_share(row, setting):

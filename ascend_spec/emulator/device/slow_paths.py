@@ -1,4 +1,4 @@
-"""Calls that work on an A2 or A3, but take it milliseconds. They are refused if the plugin issues them.
+"""Calls that work on an A2 or A3, but take it milliseconds. They are refused to the plugin alone.
 
 docs/internals/verifier.md has the vendor's sources for each.
 """

@@ -1,8 +1,9 @@
 """Picks the adapter for the installed vLLM and vllm-ascend.
 
 An adapter is a package with the modules `install` (its hooks), `support` (its limits and
-refusals), `obstacles` (what keeps a default option off), `offline` (how the tools start its engine), `watch` (what they may see of a worker) and
-`assumes` (what `doctor` tests for it). Its folder `fixes` corrects its host's own faults.
+refusals), `obstacles` (what keeps a default option off), `offline` (how the tools start its
+engine), `watch` (what they may see of a worker) and `assumes` (what `doctor` tests for it). Its
+folder `fixes` corrects its host's own faults.
 """
 
 import importlib

@@ -27,8 +27,9 @@ def _extend_scheduler(
     build(*args, **kwargs)
     if not _starting:
         return
+    from ascend_spec.core.stats import PaceReport
     from ascend_spec.hosts.common.reports import CoreReports
 
     core = _starting.pop()
     core.ascend_spec_pacing = pacing = adapter.load("install").pace(core, scheduler)
-    CoreReports(core, scheduler, pacing.report if pacing else dict)
+    CoreReports(core, scheduler, pacing.report if pacing else PaceReport)

@@ -9,7 +9,7 @@ from vllm.logger import logger
 
 from ascend_spec import ops
 from ascend_spec.build import BuildError
-from ascend_spec.ops import sampling
+from ascend_spec.ops import hard_rows
 
 
 def work_on_all_ranks(otherwise: str, test: Callable[[], None] = lambda: None) -> bool:
@@ -30,4 +30,4 @@ def test_sampling(config: VllmConfig) -> None:
     """Logits come in the model's type, and in float32 once a penalty has changed them."""
     ops.load()
     for dtype in {config.model_config.dtype, torch.float32}:
-        sampling.self_test(config.model_config.get_vocab_size(), dtype)  # type: ignore[arg-type]
+        hard_rows.self_test(config.model_config.get_vocab_size(), dtype)  # type: ignore[arg-type]

@@ -61,7 +61,7 @@ class SlotLookup(Lookup):
 
 
 def _has_lookup(config: VllmConfig, is_ours: bool) -> bool:
-    """The host's loop needs no kernel of ours, so a default does not stop a launch for lack of one."""
+    """The host's loop needs no kernel of ours, so a default does not stop it for lack of one."""
     is_on = who_drafts.has("lookup", config)
     if not is_on or is_ours or Options.parse(config.additional_config).lookup:
         return is_on

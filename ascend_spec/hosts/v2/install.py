@@ -102,7 +102,8 @@ def pace(core: "EngineCore", scheduler: "Scheduler") -> "Widening | None":
     from ascend_spec.hosts.common import pins
     from ascend_spec.hosts.v2.pacing import Pacing, Widening
 
-    if reaches := core.collective_rpc("ascend_spec_reaches")[-1]:
+    by_worker: list[list[tuple[Depth, int]]] = core.collective_rpc("ascend_spec_reaches")
+    if reaches := by_worker[-1]:
         return Pacing(scheduler, {Depth(*depth): reqs for depth, reqs in reaches})
     has_table = scheduler.dynamic_sd_lookup is not None
     return Widening(scheduler) if has_table and not pins.changed(OF_ADAPTING) else None

@@ -1,4 +1,4 @@
-"""The scheduler's part of the option `adaptive`. It is in one process, so all ranks choose alike."""
+"""The scheduler's part of the option `adaptive`. It chooses once, for all ranks."""
 
 import time
 from collections import Counter, deque

@@ -52,7 +52,7 @@ class Advice:
         return [speed * typical / plain for speed, plain, typical in then]
 
     def candidates(self, sizes: list[Size] | None = None) -> list[Setting]:
-        """Those that may be the fastest. Fewer cards come first, then adapting, then fewer drafts."""
+        """Those that may be the fastest. Fewer cards first, then adapting, then fewer drafts."""
         settings = {setting for setting, _ in self.ours}
         speeds = {
             setting: evidence.over_sizes(self._steadied(setting, s) for s in sizes or self._sizes)

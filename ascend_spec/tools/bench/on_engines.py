@@ -126,8 +126,8 @@ class Sweep:
         )
         adaptive = f"ours adapting K up to {max(args.k)}, " * self._adapts
         return (
-            f"Plain decoding, {adaptive}and both drafters at K = {', '.join(map(str, args.k))}, with PCP = "
-            f"{', '.join(map(str, args.pcp))}. That is {loads} loads of the model, "
+            f"Plain decoding, {adaptive}and both drafters at K = {', '.join(map(str, args.k))},"
+            f" with PCP = {', '.join(map(str, args.pcp))}. That is {loads} loads of the model, "
             f"{'one' if args.one_at_a_time else 'three'} in memory at a time, and "
             f"{work.cost(args, timed, self._ranks)}."
         )

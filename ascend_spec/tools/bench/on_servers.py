@@ -61,7 +61,7 @@ class Sweep:
         self._args, prompts = args, work.read_prompts(args)
         sizes = {name: getattr(args, name) for name in ("batches", "contexts", "tokens", "repeats")}
         self.results = ServerResults(
-            Work(**sizes, **work.sampling(args), prompts_sha256=digest_of(prompts))
+            Work(**sizes | work.sampling(args), prompts_sha256=digest_of(prompts))
         )
         for path in args.earlier:
             self.results.add_earlier(path)

@@ -173,7 +173,8 @@ class Results:
         cases: dict[bool, list[object]] = {False: [], True: []}
         for case in self.cases:
             own = asdict(case) | {name: self._figures(case, name) for name in case.setting.drafters}
-            cases[own.pop("adaptive")].append(own)
+            del own["adaptive"]
+            cases[case.adaptive].append(own)
         advice = self._advice().data() if self.is_whole else {}
         made_with = {"flags": self.flags, "versions": self.versions, **self.sampling}
         return made_with | {"cases": cases[False], "adaptive_cases": cases[True]} | advice

@@ -21,7 +21,7 @@ from ascend_spec.core.drafter import Drafter
 from ascend_spec.core.kv_layout import KVLayout
 from ascend_spec.core.step import Shape, Sizes, StepPlan
 from ascend_spec.families import Family
-from ascend_spec.ops import sampling
+from ascend_spec.ops import hard_rows
 from ascend_spec_graph.updatable import GraphResources, UpdatableGraph
 
 BLOCK, BLOCKS, HEADS, ROWS = 128, 8, 4, 4
@@ -197,7 +197,7 @@ def sampling_kernel() -> None:
     """The sampling kernel keeps and draws what the CPU does."""
     ops.load()
     for dtype in (torch.bfloat16, torch.float16, torch.float32):
-        sampling.self_test(152_064, dtype)
+        hard_rows.self_test(152_064, dtype)
 
 
 ASSUMPTIONS: dict[str, Callable[[], None]] = {

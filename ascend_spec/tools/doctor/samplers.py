@@ -28,7 +28,7 @@ def _milliseconds(work: Callable[[], Tensor]) -> float:
 
 
 def _time_both(rows: int, top_k: int, top_p: float, draws: bool) -> dict[str, float]:
-    """Where the verifier is ours, the kernel replaces the whole draw. Elsewhere just the cut-off."""
+    """Where the verifier is ours, the kernel replaces the whole draw. Else just the cut-off."""
     ranks = torch.stack([torch.randperm(_VOCAB) for _ in range(rows)])
     logits = (15 - 1.6 * ranks.log1p()).to(torch.bfloat16 if draws else torch.float32).to("npu")
     own = sampling.Setting(top_k=top_k, top_p=top_p)

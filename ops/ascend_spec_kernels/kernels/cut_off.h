@@ -1,5 +1,5 @@
 // Finds the least logit that min_p, top_k and top_p keep, by bisection and with no sort.
-// ascend_spec/reference/sampling.py says what they keep.
+// ascend_spec/ops/hard_rows.py says what they keep.
 #pragma once
 
 #include "logit_row.h"
@@ -49,7 +49,8 @@ class CutOff {
     const Floats late = row_->Ids(tile);
     late.Compare(AscendC::CMPMODE::GE, static_cast<float>(cut.firstTie), bits);
     late.SetWhere(bits, x, RuledOut());
-    return x.SetWhere(x.Compare(AscendC::CMPMODE::GT, cut.least, bits), x, RuledOut()).AtLeast(late);
+    x.SetWhere(x.Compare(AscendC::CMPMODE::GT, cut.least, bits), x, RuledOut());
+    return x.AtLeast(late);
   }
 
   // The peak weighs 1, and a token that is cut off just 0, whatever the card makes of exp(-inf).

@@ -41,7 +41,8 @@ template <typename T>
 __aicore__ inline void CopyIn(AscendC::TPipe* pipe, const AscendC::LocalTensor<T>& to,
                               const AscendC::GlobalTensor<T>& from, int32_t count) {
   Order<AscendC::HardEvent::V_MTE2>(pipe);
-  AscendC::DataCopyPad(to, from, Extent<T>(count), AscendC::DataCopyPadExtParams<T>{false, 0, 0, 0});
+  AscendC::DataCopyPad(to, from, Extent<T>(count),
+                       AscendC::DataCopyPadExtParams<T>{false, 0, 0, 0});
   Order<AscendC::HardEvent::MTE2_V>(pipe);
 }
 
@@ -113,7 +114,9 @@ struct Floats {
   }
 
   __aicore__ inline const Floats& Add(const Floats& x) const { return Combine(*this, x, true); }
-  __aicore__ inline const Floats& AtLeast(const Floats& x) const { return Combine(*this, x, false); }
+  __aicore__ inline const Floats& AtLeast(const Floats& x) const {
+    return Combine(*this, x, false);
+  }
 
   // The lanes must be a multiple of 64.
   __aicore__ inline const Mask& Compare(AscendC::CMPMODE mode, float value, const Mask& to) const {

@@ -38,8 +38,8 @@ class SourceChoice {
     }
   }
 
-  // Only the first guess in which they differ counts. By then the match is that much longer. A guess
-  // of -1 is none.
+  // Only the first guess in which they differ counts. By then the match is that much longer.
+  // A guess of -1 is none.
   //
   // Sampled drafts keep the output's distribution only if the choice is blind to them.
   __aicore__ inline Source Choose(int32_t guesses, bool isBlind) {

@@ -19,7 +19,8 @@ inline float Widened(bfloat16_t x) {
 
 inline float Widened(half x) {
   const int exponent = x.bits >> 10 & 31, fraction = x.bits & 1023;
-  const float finite = std::ldexp(float(fraction + (exponent ? 1024 : 0)), std::max(exponent, 1) - 25);
+  const float digits = fraction + (exponent ? 1024 : 0);
+  const float finite = std::ldexp(digits, std::max(exponent, 1) - 25);
   const float size = exponent < 31 ? finite : fraction ? NAN : INFINITY;
   return x.bits >> 15 ? -size : size;
 }
@@ -37,7 +38,8 @@ struct GatherMaskParams {
   uint8_t src1RepeatStride;
 };
 
-inline void Exp(const LocalTensor<float>& to, const LocalTensor<float>& from, const int32_t& count) {
+inline void Exp(const LocalTensor<float>& to, const LocalTensor<float>& from,
+                const int32_t& count) {
   standin::WithScalar(to, from, 0, count, [](float x, float) { return std::exp(x); });
 }
 

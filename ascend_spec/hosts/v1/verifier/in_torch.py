@@ -15,7 +15,7 @@ TopKTopP = Callable[[Tensor, Tensor | None, Tensor | None], Tensor]
 
 def draw(top_k_top_p: TopKTopP, logits: Tensor, by_row: np.ndarray) -> tuple[Tensor, Tensor]:
     """`by_row` is [the fields of a Setting, rows]. Returns the tokens, and the processed logits."""
-    given, own = Setting(*by_row), Setting(*upload(by_row[..., None], logits.device))  # type: ignore[arg-type]
+    given, own = Setting(*by_row), Setting(*upload(by_row[..., None], logits.device))
     is_greedy = np.equal(given.uniform, LIKELIEST)
     likeliest = logits.argmax(dim=-1).int() if is_greedy.any() else None
     logits = logits / own.temperature  # float32 from here on

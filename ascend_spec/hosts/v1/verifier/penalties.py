@@ -24,6 +24,10 @@ class _Tallies:
         self.tallies = np.isin(self.tokens, prompt) * np.float32(_IN_PROMPT)
         self._counted = 0
 
+    @classmethod
+    def of(cls, request: Tracked) -> "_Tallies":
+        return cls(request.prompt if request.params.repetition_penalty != 1 else ())
+
     def count(self, output: list[int]) -> None:
         for token in output[self._counted :]:
             at = self.tokens.searchsorted(token)
@@ -42,11 +46,8 @@ class Penalties:
         self._of: dict[Tracked, _Tallies] = {}
 
     def begin_step(self, batch: Sequence[Tracked]) -> None:
-        self._of = {
-            own: self._of.get(own) or _Tallies(own.prompt * (own.params.repetition_penalty != 1))  # type: ignore[operator]
-            for own in batch
-            if own.has_penalties
-        }
+        holders = [request for request in batch if request.has_penalties]
+        self._of = {own: self._of.get(own) or _Tallies.of(own) for own in holders}
         for request, tallies in self._of.items():
             tallies.count(request.output)
 
@@ -71,7 +72,7 @@ class Penalties:
     def _by_row(
         self, requests: Sequence[Tracked], rows: Rows, device: torch.device
     ) -> tuple[Tensor, Tensor]:
-        """Tokens and their tallies: a request's own, with the last repeated, and then its drafts."""
+        """Tokens and their tallies: a request's own, padded with the last, then its drafts."""
         own = [self._of.get(request, _NONE) for request in requests]
         places = np.arange(max(len(each.tokens) for each in own))
         tokens = upload([each.tokens.take(places, mode="clip") for each in own], device)
