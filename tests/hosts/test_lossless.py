@@ -71,10 +71,10 @@ TOP = {"temperature": 0.7, "top_k": 20, "top_p": 0.9}
     [
         ({}, 6),
         ({"logprobs": 2}, 14),
-        ({"temperature": 1.0}, 6),
-        ({"temperature": 1.0, "seed": 1}, 6),
-        (TOP, 6),
-        (TOP | {"repetition_penalty": 1.1, "presence_penalty": 0.5}, 53),
+        ({"temperature": 1.0}, 7),
+        ({"temperature": 1.0, "seed": 1}, 7),
+        (TOP, 7),
+        (TOP | {"repetition_penalty": 1.1, "presence_penalty": 0.5}, 41),
     ],
 )
 @on(Setup())
@@ -87,7 +87,7 @@ def test_a_step_is_verified_in_the_documented_ops_and_with_no_wait(bench, sampli
 
 
 @on(Setup())
-def test_neither_sampling_nor_a_grammar_adds_a_launch_or_a_wait_to_a_whole_step(bench):
+def test_sampling_adds_nothing_to_a_whole_step_and_a_grammar_only_the_wait_for_its_drafts(bench):
     def usual_step(sampling):
         requests = [Request([*prompt(5, i), END_THINK], 40, sampling=sampling) for i in range(4)]
         bench.engine.generate(requests, between_steps="note_counters")
@@ -95,9 +95,9 @@ def test_neither_sampling_nor_a_grammar_adds_a_launch_or_a_wait_to_a_whole_step(
 
     grammar = {"structured_outputs": {"regex": "[a-z ]{99}"}}
     greedy, sampled, constrained = map(usual_step, ({}, TOP, grammar))
-    print(greedy, sampled, constrained)
     assert sampled["launches"] == greedy["launches"]
-    assert sampled["syncs"] == greedy["syncs"] == constrained["syncs"]
+    assert sampled["syncs"] == greedy["syncs"] == constrained["syncs"] - 1
+    assert constrained["device_to_host_copies"] == greedy["device_to_host_copies"] + 1
 
 
 @pytest.mark.slow

@@ -59,9 +59,10 @@ class Sweep:
 
     def __init__(self, args: Namespace) -> None:
         self._args, prompts = args, work.read_prompts(args)
-        sizes = {name: getattr(args, name) for name in ("batches", "contexts", "tokens", "repeats")}
+        names = ("batches", "contexts", "tokens", "repeats", "temperature", "top_p")
+        sizes = {name: getattr(args, name) for name in names}
         self.results = ServerResults(
-            Work(**sizes | work.sampling(args), prompts_sha256=digest_of(prompts))
+            Work(**sizes, prompts_sha256=digest_of(prompts))
         )
         for path in args.earlier:
             self.results.add_earlier(path)
