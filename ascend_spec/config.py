@@ -17,7 +17,7 @@ class UnsupportedSetup(ValueError):
 class Options:
     enabled: bool = False
     audit: bool = False
-    wait_for_lengths: bool = False
+    wait_for_lengths: bool | None = None  # by default only a block draft waits
     draft_window: int | None = None
     check_host: bool = True
     # These two are on wherever they can apply, unless they are given.
@@ -26,10 +26,9 @@ class Options:
     sampling_kernel: bool | None = None  # by default on 0.23, and not on 0.35
 
     def __post_init__(self) -> None:
-        given = [
-            name for name in (*ON_BY_DEFAULT, "sampling_kernel") if getattr(self, name) is not None
-        ]
-        for name in ("enabled", "audit", "wait_for_lengths", "check_host", *given):
+        optional = (*ON_BY_DEFAULT, "sampling_kernel", "wait_for_lengths")
+        given = [name for name in optional if getattr(self, name) is not None]
+        for name in ("enabled", "audit", "check_host", *given):
             if not isinstance(value := getattr(self, name), bool):
                 raise UnsupportedSetup(f"{SECTION}.{name} must be true or false, not {value!r}.")
         window = self.draft_window

@@ -25,6 +25,7 @@ ON_BOTH_HOSTS = (
     "differential/",
     "published/",
     "hardware_path/test_serve.py",
+    "ops/test_join_kernel.py",
     "test_support_table.py",
     "hosts/test_pins.py",
     "hosts/test_server_fixes.py",

@@ -1,4 +1,4 @@
-"""A draft's config as vLLM 0.23 reads it, in each of the five formats that trainers write."""
+"""A draft's config as vLLM reads it, in each of the formats that trainers write."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -27,6 +27,13 @@ _KEYS_WITHOUT_EFFECT = {
     "transformers_version",
 }
 _LAYER_IDS = "eagle_aux_hidden_state_layer_ids"
+_SPECULATORS = {
+    "eagle3": "Eagle3LlamaForCausalLM",
+    "dflash": "DFlashDraftModel",
+    "dflash2": "DFlash2DraftModel",
+    "dspark": "Qwen3DSparkModel",
+}
+_OLD_DSPARK = "DSparkDraftModel"
 
 
 class DraftConfig:
@@ -36,11 +43,19 @@ class DraftConfig:
             passed = _KEYS_THE_HOST_PASSES | KEYS_THE_HOST_DROPS  # the plugin restores the latter
             self.values = {"norm_before_residual": True, **stored["transformer_layer_config"]}
             self.values |= {key: stored[key] for key in passed if stored.get(key) is not None}
-            self.values["architectures"] = ["Eagle3LlamaForCausalLM"]
+            self.values["architectures"] = [self._speculators_architecture()]
+        elif stored.get("model_type") == "qwen3" and stored.get("architectures") == [_OLD_DSPARK]:
+            self.values["architectures"] = [_SPECULATORS["dspark"]]  # as vllm-ascend renames it
         elif isinstance(stored.get("text_config"), dict):  # the MTP layer of a multimodal model
             self.values = stored | stored["text_config"]
             self.values["architectures"] = stored.get("architectures")
         self.eagle_config = self.values.get("eagle_config") or {}
+
+    def _speculators_architecture(self) -> str:
+        kind = self.stored.get("speculators_model_type", "eagle3")
+        if kind == "eagle3" and self.values.get("model_type") == "qwen3":
+            return "Eagle3Qwen3ForCausalLM"
+        return _SPECULATORS.get(kind, f"speculators' {kind}")
 
     def get(self, key: str, default: Any = None) -> Any:
         return default if self.values.get(key) is None else self.values[key]
@@ -78,6 +93,10 @@ class DraftConfig:
     def layer_ids(self, depth: int) -> list[int]:
         """Of a target with so many layers, those whose inputs the draft is given."""
         return self.given_layer_ids or [2, depth // 2, depth - 3]
+
+    @property
+    def head_size(self) -> int:
+        return self.get("head_dim") or self.get("hidden_size") // self.get("num_attention_heads")
 
     @property
     def draft_vocab_size(self) -> int:

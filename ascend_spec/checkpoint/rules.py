@@ -47,7 +47,7 @@ def read_weights(draft: Path) -> dict[str, Stored]:
 
 
 def unknown_kinds(pair: Pair) -> list[str]:
-    target, config = pair.target, pair.config
+    target = pair.target
     unsupported = {
         f"{kind} other than {', '.join(types)}": applies and target.model_type not in types
         for kind, applies, types in (
@@ -56,7 +56,6 @@ def unknown_kinds(pair: Pair) -> list[str]:
             ("targets with sparse or compressed attention", target.is_sparse, _SPARSE),
         )
     }
-    unsupported["a draft with sliding-window attention"] = config.slides
     return [kind for kind, applies in unsupported.items() if applies]
 
 

@@ -1,4 +1,4 @@
-"""The families of draft that the plugin runs. A family is one module here, which sets `FAMILY`."""
+"""The families of draft that the plugin knows. A family is one module here, which sets `FAMILY`."""
 
 import functools
 import importlib
@@ -6,6 +6,7 @@ import pkgutil
 import re
 
 from ascend_spec.checkpoint import rules
+from ascend_spec.checkpoint.blocks import BlockConfig
 from ascend_spec.checkpoint.formats import DraftConfig
 from ascend_spec.checkpoint.rules import Finding, Pair
 from ascend_spec.families._base import Family
@@ -34,12 +35,20 @@ def find(method: str, config: DraftConfig) -> type[Family] | None:
     return next((each for each in _matching(config) if each.method == method), None)
 
 
+def format_of(method: str, config: DraftConfig) -> str:
+    if (family := find(method, config)) and family.drafts_blocks:
+        return BlockConfig(config, method).format
+    return config.format if method == "eagle3" else method
+
+
 def unknown_parts(method: str, pair: Pair) -> list[str]:
     """What keeps a pair from our drafter and our rules. The host may well serve it."""
     family = find(method, pair.config)
     if family is None and not _matching(pair.config):
         return [f"a draft whose architecture is {pair.config.get('architectures', [])}"]
-    return [*rules.unknown_kinds(pair), *(family.unknown_parts(pair) if family else ())]
+    slides = pair.config.slides and not (family and family.drafts_blocks)
+    own = family.unknown_parts(pair) if family else ()
+    return [*rules.unknown_kinds(pair), *["a draft with sliding-window attention"] * slides, *own]
 
 
 def findings(method: str, pair: Pair) -> list[Finding]:

@@ -29,6 +29,7 @@ class Family:
     # of the tensors, and not the tensors.
     is_part_of_target: ClassVar[bool] = False
     has_latents: ClassVar[bool] = False
+    drafts_blocks: ClassVar[bool] = False  # all its guesses in one pass, which the host's loop runs
     sizes: ClassVar[tuple[str, ...]] = (  # the keys that its config must have
         *("hidden_size", "intermediate_size", "num_attention_heads"),
         *("num_hidden_layers", "vocab_size"),
@@ -47,7 +48,7 @@ class Family:
     @classmethod
     def complete_config(cls, config: "PretrainedConfig", stored: DraftConfig, context: int) -> None:
         """Corrects `config`, just before vLLM builds the model from it."""
-        if not stored.slides:
+        if not (stored.slides or cls.drafts_blocks):
             config.sliding_window = config.layer_types = None
         # The draft is run at the target's positions.
         if rotary_kind(stored.rotary) == "yarn":

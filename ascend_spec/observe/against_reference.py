@@ -68,6 +68,7 @@ def _overridden(
 @dataclass(frozen=True)
 class Limits:
     max_model_len: int
+    positions: int  # K
     window: int | None = None
     span: int = 1  # tokens in one block on every rank
 
@@ -84,7 +85,7 @@ class Limits:
 def reference_side(
     reference: DenseDraft, prompts: list[list[int]], ours: Side, limits: Limits
 ) -> Side:
-    completions, trace = [], Trace()
+    completions, trace, reference.positions = [], Trace(), limits.positions
     for request, prompt in enumerate(tqdm(prompts, desc="reference", leave=False, delay=2)):
         output = ours.completions[request].tokens
         logits, states = reference.run_target(prompt + output[:-1])
@@ -92,8 +93,12 @@ def reference_side(
         completion = Completion(logits.argmax(-1).tolist())
         trace.outputs[request] = _leads(logits, output)
         rows = [r for r in ours.trace.rows if r.request == request and r.drafts and not r.rank]
-        for row in (row for row in rows if row.known < len(tokens)):
-            theirs = _draft(reference, row, tokens[: row.known], states, limits)
+        for row in rows:
+            count = reference.drafts_within(limits.max_model_len - row.known)
+            if row.known >= len(tokens) or not count:
+                continue
+            within = replace(row, drafts=row.drafts[:count])
+            theirs = _draft(reference, within, tokens[: row.known], states, limits)
             if ours.trace.layout and limits.window is None:
                 expected = partial(_expected_inputs, row, ours.trace.layout)
                 theirs = replace(theirs, metadata=list(map(expected, range(len(theirs.drafts)))))
@@ -134,7 +139,7 @@ def _leads(logits: Tensor, chosen: list[int]) -> list[Choice]:
 def _draft(
     reference: DenseDraft, row: DraftRow, tokens: list[int], states: Tensor, limits: Limits
 ) -> DraftRow:
-    ours = row.drafts[: limits.max_model_len - len(tokens) + 2]  # later ones lie past the limit
+    ours = row.drafts
     drafts, logits = reference.draft(tokens, states, len(ours), ours, limits.first_keys(row))
     chosen = [int((reference.target_ids == token).int().argmax()) for token in ours]
     sample = logits[:, sampled_columns(logits.shape[1])].numpy().copy()

@@ -158,7 +158,8 @@ class Comparison:
                 return
             if not theirs.logits:
                 return
-            column, error = self._worst_logit(ours, theirs, position)
+            # The host's loop shows its drafts alone.
+            column, error = self._worst_logit(ours, theirs, position) if ours.logits else (0, 0)
             found.logit_error = max(found.logit_error, error)
             if error > 1:
                 own, other = (_printable(row.logits[position][column]) for row in (ours, theirs))
@@ -191,7 +192,11 @@ def _printable(logit: float) -> float | str:
 def _misread(
     ours: DraftRow, theirs: DraftRow, position: int
 ) -> Iterator[tuple[str, object, object]]:
-    if theirs.metadata and (ours.computed, ours.scheduled) == (theirs.computed, theirs.scheduled):
+    if (
+        ours.metadata
+        and theirs.metadata
+        and (ours.computed, ours.scheduled) == (theirs.computed, theirs.scheduled)
+    ):
         for name, other in theirs.metadata[position].items():
             if (value := ours.metadata[position][name]) != other:
                 yield _narrowed(name, value, other)

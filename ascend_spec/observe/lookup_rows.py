@@ -21,11 +21,7 @@ class LookupRow(DraftRow):
     ) -> "LookupRow":
         """`row` has the drafts that the runner got. A guess of -1 stands for no match."""
         return cls(
-            **vars(
-                replace(
-                    row, drafts=[int(token) for token in modelled[: len(row.drafts)] if token >= 0]
-                )
-            ),
+            **vars(replace(row, drafts=[int(token) for token in modelled if token >= 0])),
             looked_up=[int(token) for token in looked_up if token >= 0],
             proposed=row.drafts,
             is_blind=bool(is_blind),

@@ -79,6 +79,8 @@ class Prepared:
     quantised: bool = False
     hf_overrides: dict[str, object] = field(default_factory=dict)
     limits: tuple[str, ...] = ()  # if there are any, the host's own loop drafts for the plugin
+    positions: int = 0  # K
+    is_exact: bool = True  # whether the drafts are meant to equal the dense reference's
     adapts: bool = False  # whether each step chooses its K
 
     @property

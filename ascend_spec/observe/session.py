@@ -68,6 +68,8 @@ def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
         bool(model.quantization),
         given_overrides,  # type: ignore[arg-type]
         decision.limits,
+        decision.positions,
+        decision.is_exact,
         decision.options["adaptive"],
     )
 

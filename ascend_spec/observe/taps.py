@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ascend_spec.core.drafter import Drafter
 from ascend_spec.core.key_lengths import KeyLengths
+from ascend_spec.core.lookup import Lookup
 from ascend_spec.core.seams import Position
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.observe.runs import MOST_COLUMNS, sampled_columns
@@ -30,19 +31,24 @@ class Taps:
         self._logits_only, self._columns = logits_only, 0
         self._tensors: dict[str, Tensor] = {}  # each [positions, ...]
         self.lengths: KeyLengths | None = None  # of the last step. The host's loop leaves None
+        self._lookup: tuple[Lookup, int] | None = None  # with its number of drafts
         wrapt.wrap_function_wrapper(Drafter, "__init__", self._attach)
+        wrapt.wrap_function_wrapper(Lookup, "revise", self._note_lookup)
 
     def snapshot(self) -> dict[str, Tensor]:
-        """Of the last step."""
-        if self.lengths is None:
-            return {}
-        reqs, drafter = self.lengths.plan.num_reqs, self._drafter
-        taps = self._tensors | {"logits": self._tensors["logits"][:, :reqs, : self._columns]}
-        if drafter.lookup and reqs:
-            guesses = drafter.lookup.latest_guesses(drafter.sizes.num_positions)
-            taps |= dict(zip(("modelled", "looked_up"), guesses, strict=True))
-            taps["is_blind"] = torch.tensor(drafter.lookup.is_blind)
+        """Of the last step. After a loop of the host's, it has only the lookup's."""
+        taps = dict(self._tensors)
+        if self.lengths:
+            taps["logits"] = taps["logits"][:, : self.lengths.plan.num_reqs, : self._columns]
+        if self._lookup and len(self._lookup[0].rows):
+            lookup, count = self._lookup
+            taps["modelled"], taps["looked_up"] = lookup.latest_guesses(count)
+            taps["is_blind"] = torch.tensor(lookup.is_blind)
         return {name: tap.clone() for name, tap in taps.items()}
+
+    def _note_lookup(self, revise: Callable[..., None], own: Lookup, args: tuple, _: dict) -> None:
+        self._lookup = (own, args[2].shape[1])
+        revise(*args)
 
     def _attach(self, init: Callable[..., None], own: Drafter, args: tuple, kwargs: dict) -> None:
         init(*args, **kwargs)

@@ -48,12 +48,12 @@ class RecordedStep:
         known = computed + scheduled - offered + int(gained)
         place = (self.number, self.rank, request_number(batch.names[index]))
         row = DraftRow(*place, computed, scheduled, offered, known, drafts)
-        if self.lengths is None:
-            return row
         if drafts and "looked_up" in seen:
             row = LookupRow.of(
                 row, seen["modelled"][index], seen["looked_up"][index], seen["is_blind"]
             )
+        if self.lengths is None:
+            return row
         return replace(
             row,
             choices=[Choice(*each) for each in seen["choices"][: len(drafts), index].tolist()],

@@ -171,7 +171,7 @@ def _with_pair(config: VllmConfig, found: list[Finding]) -> Verdict:
     method = str(config.speculative_config.method)
     own = families.findings(method, replace(both, target=target))
     others = [each for each in found if each.message not in {finding.message for finding in own}]
-    return Verdict([*others, *own], both.config.format if method == "eagle3" else method)
+    return Verdict([*others, *own], families.format_of(method, both.config))
 
 
 def _causes(message: str) -> list[str]:

@@ -9,7 +9,10 @@ import torch
 
 from ascend_spec import ops
 
-KERNELS = ("accept_tokens", "gather_verdict", "fill_metadata", "lookup_drafts", "draw_tokens")
+KERNELS = (
+    *("accept_tokens", "gather_verdict", "fill_metadata"),
+    *("lookup_drafts", "draw_tokens", "join_keys"),
+)
 _FIELDS = ("scalar_accesses", "transfers", "bytes", "vector_instructions")  # standin/core.h
 
 

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -63,7 +63,23 @@ def load_model(folder: str | Path, **changes: object) -> PreTrainedModel:
     return model.requires_grad_(False)
 
 
+@contextmanager
+def layer_inputs(decoder: PreTrainedModel) -> Iterator[list[Tensor]]:
+    """What enters each layer, and then the last norm.
+
+    transformers' own list lacks what Qwen3-VL adds between layers, and has its last entry normed.
+    """
+    inputs: list[Tensor] = []
+    with ExitStack() as hooks:
+        for module in (*decoder.layers, decoder.norm):
+            hook = module.register_forward_pre_hook(lambda _, args: inputs.append(args[0][0]))
+            hooks.enter_context(hook)
+        yield inputs
+
+
 class DenseDraft(ABC):
+    positions = 0  # K. Only the guesses of a block depend on it
+
     def __init__(self, target: str | Path, **changes: object) -> None:
         self.target = load_model(target, **changes)
         self.target_ids = torch.arange(self.target.lm_head.out_features)  # of the draft vocabulary
@@ -72,9 +88,13 @@ class DenseDraft(ABC):
     def run_target(self, tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
         """Logits [T, vocab], and the draft's input states [T, hidden]."""
 
-    @abstractmethod
     def _last_row(self, ids: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-        """Its logits, and the state that it hands to the next position."""
+        """Its logits, and the state that it hands to the next position. A block has no such row."""
+        raise NotImplementedError
+
+    def drafts_within(self, room: int) -> int:
+        """How many drafts are defined, if the context has room for so many more tokens."""
+        return room + 2
 
     @torch.no_grad()
     def draft(

@@ -1,19 +1,18 @@
 """EAGLE3: one layer over three of the target's states, with a vocabulary of its own."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear, rms_norm, silu
-from transformers import LlamaConfig, PreTrainedModel
+from transformers import LlamaConfig
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 from ascend_spec.checkpoint.files import read_config, read_tensors
 from ascend_spec.checkpoint.formats import DraftConfig, rotary_kind
-from ascend_spec.reference.dense import DenseDraft
+from ascend_spec.reference.dense import DenseDraft, layer_inputs
 from ascend_spec.reference.quantised import read_rotation
 
 _FIXED_ANGLES = ("default", "llama3", "linear", "yarn")
@@ -25,20 +24,6 @@ def _mrope_axes(rotary: Mapping[str, Any], frequencies: int) -> list[int]:
     if rotary.get("mrope_interleaved"):
         return [at % 3 if at // 3 < sections[at % 3] else 0 for at in range(frequencies)]
     return [axis for axis, count in enumerate(sections) for _ in range(count)]
-
-
-@contextmanager
-def _layer_inputs(decoder: PreTrainedModel) -> Iterator[list[Tensor]]:
-    """What enters each layer, and then the last norm.
-
-    transformers' own list lacks what Qwen3-VL adds between layers, and has its last entry normed.
-    """
-    inputs: list[Tensor] = []
-    with ExitStack() as hooks:
-        for module in (*decoder.layers, decoder.norm):
-            hook = module.register_forward_pre_hook(lambda _, args: inputs.append(args[0][0]))
-            hooks.enter_context(hook)
-        yield inputs
 
 
 class DenseEagle3(DenseDraft):
@@ -65,7 +50,7 @@ class DenseEagle3(DenseDraft):
         self.aux_layers = sorted(self.options.given_layer_ids or (2, depth // 2, depth - 3))
 
     def run_target(self, tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
-        with _layer_inputs(self.target.model.get_decoder()) as inputs:
+        with layer_inputs(self.target.model.get_decoder()) as inputs:
             output = self.target(**self._target_inputs(tokens), use_cache=False)
         if not self.options.eagle_config.get("use_aux_hidden_state", True):
             return output.logits[0], self.target.model.get_decoder().norm(inputs[-1])

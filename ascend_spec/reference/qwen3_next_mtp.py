@@ -34,7 +34,7 @@ class DenseQwen3NextMtp(DenseDraft):
         return self.target.lm_head(states), states
 
     def _last_row(self, ids: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-        embeds = self._norm(self.body.embed_tokens(ids), "pre_fc_norm_embedding")
+        embeds = self._norm(self._embed(ids), "pre_fc_norm_embedding")
         joined = torch.cat([embeds, self._norm(states, "pre_fc_norm_hidden")], dim=-1)
         rows, layer = linear(joined, self.weights["mtp.fc.weight"])[None], self.layer
         rotary = self.body.rotary_emb(rows, self._positions(len(ids)))
@@ -42,6 +42,9 @@ class DenseQwen3NextMtp(DenseDraft):
         last = (rows + attended)[:, -1:]
         state = self._norm((last + layer.mlp(layer.post_attention_layernorm(last)))[0, 0], "norm")
         return self.target.lm_head(state), state
+
+    def _embed(self, ids: Tensor) -> Tensor:
+        return self.body.embed_tokens(ids)
 
     def _positions(self, rows: int) -> Tensor:
         return torch.arange(rows)[None]

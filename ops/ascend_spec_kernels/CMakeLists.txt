@@ -14,7 +14,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
 # The libraries move to the cache, so they hold no path of this build.
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 set(KERNELS kernels/accept_tokens.cpp kernels/gather_verdict.cpp kernels/fill_metadata.cpp
-    kernels/lookup_drafts.cpp kernels/draw_tokens.cpp)
+    kernels/lookup_drafts.cpp kernels/draw_tokens.cpp kernels/join_keys.cpp)
 
 if(ASCEND_HOME_PATH)
   find_file(ASCENDC_CMAKE ascendc.cmake PATHS ${ASCEND_HOME_PATH} NO_DEFAULT_PATH PATH_SUFFIXES

@@ -33,6 +33,14 @@ class Checker {
     return tensor.is_meta() ? nullptr : static_cast<uint8_t*>(tensor.data_ptr());
   }
 
+  // Its slices along the first dimension may lie apart.
+  uint8_t* Slices(const char* name, const Tensor& tensor, c10::IntArrayRef least,
+                  at::ScalarType dtype) const {
+    Require(tensor.dim() > 0 && tensor.size(0) >= least[0], name, " must be at least ", least,
+            ", not ", tensor.sizes());
+    return Buffer(name, tensor.select(0, 0), least.slice(1), dtype);
+  }
+
   uint8_t* Plan(const Tensor& plan, int64_t numReqs) const {
     uint8_t* data = Buffer("plan", plan, {1 + numReqs, kPlanFields});
     Require(plan.size(1) == kPlanFields, "plan must have ", int(kPlanFields), " columns");
@@ -196,10 +204,10 @@ void LookupDrafts(const Tensor& plan, const Tensor& nextIds, const Tensor& rejec
   check.Launch([=](void* stream) { return LaunchLookupDrafts(cores, stream, at, args); });
 }
 
-int32_t TypeOf(const Checker& check, const Tensor& logits) {
-  const at::ScalarType type = logits.scalar_type();
-  check.Require(type == at::kFloat || type == at::kHalf || type == at::kBFloat16,
-                "logits must be float32, float16 or bfloat16, not ", type);
+int32_t TypeOf(const Checker& check, const char* name, const Tensor& tensor) {
+  const at::ScalarType type = tensor.scalar_type();
+  check.Require(type == at::kFloat || type == at::kHalf || type == at::kBFloat16, name,
+                " must be float32, float16 or bfloat16, not ", type);
   return type == at::kFloat ? kFloat32 : type == at::kHalf ? kFloat16 : kBfloat16;
 }
 
@@ -211,7 +219,7 @@ void DrawTokens(const Tensor& logits, const Tensor& settings, const std::optiona
   args.numRows = check.Within("the number of rows", logits.size(0), 1);
   args.vocabSize = check.Within("the vocabulary", logits.size(1), 1, kMostTiles * kLogitTile);
   args.rowPitch = check.Within("the stride of a row", logits.stride(0), 0);
-  args.type = TypeOf(check, logits);
+  args.type = TypeOf(check, "logits", logits);
   check.Within("cores", cores, 1, kMaxCores);
 
   DrawBuffers at;
@@ -233,12 +241,59 @@ void DrawTokens(const Tensor& logits, const Tensor& settings, const std::optiona
   check.Launch([=](void* stream) { return LaunchDrawTokens(cores, stream, at, args); });
 }
 
+void JoinKeys(const Tensor& query, const Tensor& keys, const Tensor& values, const Tensor& table,
+              const Tensor& targetLengths, const Tensor& lengths, const Tensor& positions,
+              const Tensor& logSums, const Tensor& attended, int64_t blockRows, int64_t drafts,
+              int64_t window, bool isCausal, double scale, int64_t cores) {
+  const Checker check("join_keys", query);
+  check.Require(query.dim() == 3 && keys.dim() == 4, "query must be 3-D, and keys 4-D");
+  const int64_t rows = query.size(0), heads = query.size(1), size = query.size(2);
+  JoinArgs args;
+  args.blockRows = check.Within("block_rows", blockRows, 1, kMaxPositions + 1);
+  args.drafts = check.Within("drafts", drafts, 0, kMaxPositions);
+  args.numReqs = check.Within("the number of requests", rows / blockRows, 1);
+  args.kvHeads = check.Within("the number of KV heads", keys.size(2), 1);
+  args.heads = check.Within("the number of heads", heads, 1, 64 * args.kvHeads);
+  args.headSize = check.Within("the head size", size, 64, 256);
+  check.Require(rows % blockRows == 0 && heads % args.kvHeads == 0 && size % 64 == 0,
+                "it takes whole blocks, whole groups of heads, and heads of n * 64");
+  args.window = window ? check.Within("window", window, drafts + blockRows + 1) : 0;
+  args.isCausal = isCausal;
+  args.scale = scale;
+  args.type = TypeOf(check, "query", query);
+  check.Within("cores", cores, 1, kMaxCores);
+
+  JoinBuffers at;
+  const at::ScalarType type = query.scalar_type();
+  at.query = check.Slices("query", query, query.sizes(), type);
+  at.keys = check.Slices("keys", keys, {1, 1, 1, size}, type);
+  at.values = check.Slices("values", values, keys.sizes(), type);
+  at.table = check.Slices("block_table", table, {args.numReqs, 1}, at::kInt);
+  at.targetLengths = check.Buffer("target_lengths", targetLengths, {args.numReqs});
+  at.lengths = check.Buffer("lengths", lengths, {args.numReqs});
+  at.positions = check.Buffer("positions", positions, {rows}, at::kLong);
+  at.logSums = check.Buffer("log_sums", logSums, {rows, heads, 1}, at::kFloat);
+  at.attended = check.Buffer("attended", attended, query.sizes(), type);
+  check.Require(keys.size(3) == size && values.sizes() == keys.sizes() &&
+                    values.stride(0) == keys.stride(0),
+                "keys and values must be laid out alike, with the query's head size");
+  check.Require(attended.sizes() == query.sizes() && logSums.numel() == rows * heads,
+                "attended and log_sums must have the query's rows and heads");
+  args.queryPitch = check.Within("the stride of a query row", query.stride(0), heads * size);
+  args.blockSize = keys.size(1);
+  args.blockPitch = check.Within("the stride of a block", keys.stride(0), 0);
+  args.tableWidth = table.size(1);
+  args.tablePitch = check.Within("the stride of block_table", table.stride(0), 0);
+  check.Launch([=](void* stream) { return LaunchJoinKeys(cores, stream, at, args); });
+}
+
 void Implement(torch::Library& library) {
   library.impl("accept_tokens", AcceptTokens);
   library.impl("gather_verdict", GatherVerdict);
   library.impl("fill_metadata", FillMetadata);
   library.impl("lookup_drafts", LookupDrafts);
   library.impl("draw_tokens", DrawTokens);
+  library.impl("join_keys", JoinKeys);
 }
 
 TORCH_LIBRARY(ascend_spec, library) {
@@ -263,6 +318,11 @@ TORCH_LIBRARY(ascend_spec, library) {
   library.def(
       "draw_tokens(Tensor logits, Tensor settings, Tensor? bitmask, Tensor(a!) tokens,"
       " Tensor(b!)? kept, int cores) -> ()");
+  library.def(
+      "join_keys(Tensor query, Tensor keys, Tensor values, Tensor block_table,"
+      " Tensor target_lengths, Tensor lengths, Tensor positions, Tensor log_sums,"
+      " Tensor(a!) attended, int block_rows, int drafts, int window, bool is_causal, float scale,"
+      " int cores) -> ()");
 }
 
 TORCH_LIBRARY_IMPL(ascend_spec, PrivateUse1, library) { Implement(library); }

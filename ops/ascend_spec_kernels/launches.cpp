@@ -6,6 +6,7 @@
 #include "aclrtlaunch_draw_tokens.h"
 #include "aclrtlaunch_fill_metadata.h"
 #include "aclrtlaunch_gather_verdict.h"
+#include "aclrtlaunch_join_keys.h"
 #include "aclrtlaunch_lookup_drafts.h"
 #include "kernels/launch.h"
 
@@ -48,6 +49,15 @@ int LaunchDrawTokens(uint32_t cores, void* stream, const DrawBuffers& at, DrawAr
                                  at.bitmask, at.tokens, at.kept, args.numRows, args.vocabSize,
                                  args.rowPitch, args.type, args.maskRows, args.maskWords,
                                  args.writesKept);
+}
+
+int LaunchJoinKeys(uint32_t cores, void* stream, const JoinBuffers& at, JoinArgs args) {
+  return aclrtlaunch_join_keys(
+      Busy(cores, args.numReqs * args.kvHeads), stream, at.query, at.keys, at.values, at.table,
+      at.targetLengths, at.lengths, at.positions, at.logSums, at.attended, args.numReqs,
+      args.blockRows, args.drafts, args.heads, args.kvHeads, args.headSize, args.type,
+      args.queryPitch, args.blockSize, args.blockPitch, args.tableWidth, args.tablePitch,
+      args.window, args.isCausal, args.scale);
 }
 
 }  // namespace ascend_spec

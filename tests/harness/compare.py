@@ -100,7 +100,7 @@ def _assert_no_fault(run, rows, reference, limits, dtype):
 
 
 def assert_output_is_the_targets(run, reference, dtype="float32"):
-    _assert_no_fault(run, [], reference, Limits(0), dtype)
+    _assert_no_fault(run, [], reference, Limits(0, 0), dtype)
 
 
 def _assert_prompt_logprobs(run, reference, dtype):
@@ -115,7 +115,7 @@ def _assert_prompt_logprobs(run, reference, dtype):
 def assert_exact(run, reference, setup):
     """Returns how often each accepted count occurred."""
     drafts = [draft for own in drafts_by_request(run, with_empty=True) for draft in own]
-    limits = Limits(setup.max_len, setup.window, setup.span)
+    limits = Limits(setup.max_len, setup.k, setup.window, setup.span)
     found = _assert_no_fault(run, [draft.row for draft in drafts], reference, limits, setup.dtype)
     assert found.compared_drafts or max(map(len, run.outputs)) == 1, "no draft was compared"
     _assert_prompt_logprobs(run, reference, setup.dtype)

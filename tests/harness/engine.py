@@ -80,6 +80,7 @@ class Setup:
     eager_draft: bool = False
     pcp: int = 1
     dcp: int = 1
+    pp: int = 1
     interleave: int = 1
     role: str = ""  # "producer" for a prefill node, "consumer" for a decode node
     forced_length: float = 0  # synthetic acceptance
@@ -97,6 +98,12 @@ class Setup:
         return "+".join(changed) or "default"
 
     @property
+    def is_ours(self):
+        """Whether our drafter drafts, and not the host's loop."""
+        has_flash = self.family == "qwen3" and self.chip == "A3" and self.dtype != "float32"
+        return not (RUNNER_V2 and (self.dcp > 1 or has_flash or self.family == "deepseek_v32"))
+
+    @property
     def replays_drafts(self):
         return self.plugin and self.mode.startswith("FULL") and not self.eager_draft
 
@@ -107,7 +114,7 @@ class Setup:
     @property
     def span(self):
         """Tokens in one block on every rank."""
-        return BLOCK if RUNNER_V2 else BLOCK * self.pcp * self.dcp
+        return BLOCK * self.dcp * (1 if RUNNER_V2 else self.pcp)
 
     @property
     def max_len(self):
@@ -160,6 +167,7 @@ class Setup:
             "gpu_memory_utilization": 0.3,
             "kv_cache_memory_bytes": 2**26,
             "tensor_parallel_size": self.tp,
+            "pipeline_parallel_size": self.pp,
             "data_parallel_size": self.dp,
             "enable_expert_parallel": self.ep,
             "prefill_context_parallel_size": self.pcp,
@@ -350,7 +358,7 @@ def _as_run(requests, results, ranks):
         ],
         cached_tokens=[result.num_cached_tokens for result in results],
         prompt_logprobs=[_own_logprobs(result) for result in results if result.prompt_logprobs],
-        ranks=ranks,
+        ranks=[steps for steps in ranks if steps] or ranks,  # a pipeline's last stage has them
     )
 
 

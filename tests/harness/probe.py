@@ -25,7 +25,7 @@ leave_out(os.environ.get(WITHOUT_FIX))
 
 def tapped():
     taps = TAPS.snapshot()
-    logits = taps["logits"].transpose(0, 1) if taps else None
+    logits = taps["logits"].transpose(0, 1) if "logits" in taps else None
     return {"logits": logits} | {
         name: taps.get(name) for name in ("modelled", "looked_up", "is_blind")
     }
@@ -45,6 +45,8 @@ class SharedProbe(sabotage.Saboteur):
 
     def _read_by_graphs(self):
         drafter = self.own_drafter()
+        if not hasattr(drafter, "core"):  # the host's loop, or an early stage of a pipeline
+            return {}
         return {"buffers": drafter.core.buffers, "runner": drafter.read_by_graphs()}
 
     def note_addresses(self):

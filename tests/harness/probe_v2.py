@@ -9,7 +9,10 @@ from vllm.distributed.parallel_state import graph_capture
 
 from ascend_spec.hosts.v2.watch import gained
 from ascend_spec_graph.cost import counting_cost, recording_collectives
+from tests.harness.loop_taps import LoopTaps
 from tests.harness.probe import SharedProbe, tapped
+
+LOOP_TAPS = LoopTaps()
 
 
 class Probe(SharedProbe):
@@ -74,10 +77,12 @@ class Probe(SharedProbe):
             drafts = stock(*args, **step)
         if step.get("dummy_run"):
             return drafts
-        sync = step["dp_sync_state"]
+        sync, taps = step["dp_sync_state"], tapped()
+        if taps["logits"] is None:
+            taps["logits"] = LOOP_TAPS.of(len(drafts))
         self.steps.append(
             self.step
-            | tapped()
+            | taps
             | {
                 "drafts": drafts[:, : step["num_speculative_tokens"]].clone(),
                 "replayed": self._replays() > replays,

@@ -235,6 +235,18 @@ KIMI = {
 }
 
 # An EAGLE3 draft of SpecForge's, for QWEN3_MOE.
+DFLASH = _model(
+    "DFlashDraftModel", "qwen3", 5, 4096, 32, 8, 151936, 40960, **_TRAINING, **_QWEN_IDS,
+    intermediate_size=12288, head_dim=128, dtype=BF16, rope_theta=1000000, rope_scaling=None,
+    layer_types=["full_attention"] * 5, max_window_layers=5, num_target_layers=36, block_size=16,
+    sliding_window=None, use_sliding_window=False,
+    dflash_config={"mask_token_id": 151669, "target_layer_ids": [1, 9, 17, 25, 33]},
+)
+DSPARK = _but(
+    DFLASH, architectures=["Qwen3DSparkModel"], dflash_config=..., **DFLASH["dflash_config"],
+    block_size=7, markov_rank=256, markov_head_type="vanilla", enable_confidence_head=True,
+    confidence_head_with_markov=True,
+)
 EAGLE3 = _model(
     "LlamaForCausalLMEagle3", "llama", 1, 4096, 64, 4, 151936, 40960, **_TRAINING, **_QWEN_IDS,
     intermediate_size=24576, head_dim=128, draft_vocab_size=32000, torch_dtype=BF16,

@@ -3,20 +3,19 @@
 Most tests put a die in the rule's place, so that the depth changes far more often than it would.
 """
 
-import random
 from dataclasses import dataclass
 from itertools import pairwise
 
 import pytest
 
-from ascend_spec.core import adaptive
 from ascend_spec.core.depths import Depth
 from tests.contract.rows.dense import DEFAULT_MODE, EAGER, MTP, SYNC
 from tests.contract.rows.experts import DEEPSEEK, QWEN
 from tests.contract.rows.sliding import Sliding
 from tests.harness import lossless, workloads
 from tests.harness.compare import assert_output_is_the_targets, drafts_by_request
-from tests.harness.engine import Request, Setup, grouped
+from tests.harness.defaults import Adaptive, steer, with_defaults
+from tests.harness.engine import Request, grouped
 from tests.harness.images import WithImages
 from tests.harness.workloads import prompt
 from tests.hosts.test_lookup import looping, quoting
@@ -26,41 +25,8 @@ pytestmark = pytest.mark.emulated
 
 
 @dataclass(frozen=True)
-class Adaptive(Setup):
-    """Neither option is given, so both are on."""
-
-    most_reqs: int = 6
-
-    def __str__(self):
-        return f"adaptive+{super().__str__()}"
-
-    def arguments(self, target, draft):
-        own = super().arguments(target, draft) | {"max_num_seqs": self.most_reqs}
-        for option in ("lookup", "adaptive"):
-            del own["additional_config"]["ascend_spec"][option]
-        sizes = {"decode_cudagraph_capture_request_sizes": list(range(1, self.most_reqs + 1))}
-        graphs = own["compilation_config"]
-        if self.mode == "FULL_DECODE_ONLY":
-            own["compilation_config"] = {"cudagraph_mode": self.mode} | sizes
-        elif self.mode != "NONE":
-            graphs |= sizes | {"prefill_cudagraph_capture_token_sizes": [16]}
-            del graphs["cudagraph_capture_sizes"]
-        return own
-
-
-@dataclass(frozen=True)
 class AroundTheHost(Adaptive, Varied):
     pass
-
-
-@dataclass(frozen=True)
-class AdaptiveSliding(Adaptive, Sliding):
-    family: str = "mistral"
-
-
-@dataclass(frozen=True)
-class AdaptiveImages(Adaptive, WithImages):
-    family: str = WithImages.family
 
 
 DEFAULT = Adaptive(k=5, most_reqs=11)  # the fewest that leave graphs for every kind of depth
@@ -71,26 +37,6 @@ on_default = pytest.mark.parametrize("bench", [grouped(DEFAULT)], indirect=True)
 def bench(request, open_bench):
     with open_bench(request.param) as bench:
         yield bench
-
-
-def _steer(seed, turn, only):
-    from ascend_spec.hosts.common import engines
-    from ascend_spec.observe import session
-
-    pacer, die = engines.engine_core(session.engine).ascend_spec_pacing.pacer, random.Random(seed)
-
-    def choose(reqs):
-        depths = [n for n, reach in enumerate(pacer._reaches) if reqs <= reach]
-        return pacer.depths.index(only) if only else die.choice(depths)
-
-    adaptive._TURN, pacer._turn_left, pacer._choose = turn, 0, choose
-    pacer._current = choose(1)
-    return pacer.depths
-
-
-def steer(bench, seed=0, turn=2, only=None):
-    """Returns the depths that the engine has."""
-    return bench.engine.submit(_steer, seed, turn, only)
 
 
 def widths(run):
@@ -119,8 +65,8 @@ def test_drafts_are_exact_whatever_the_depths(bench, workload):
         slow(Adaptive(**MTP, audit=True, wait_for_lengths=True)),
         slow(Adaptive(**QWEN, tp=2, ep=True)),
         slow(Adaptive(**DEEPSEEK, pcp=2)),
-        slow(AdaptiveSliding()),
-        slow(AdaptiveImages(variant="mrope")),
+        slow(with_defaults(Sliding())),
+        slow(with_defaults(WithImages(variant="mrope"))),
     ],
     indirect=True,
 )
@@ -224,7 +170,6 @@ def test_a_decode_node_replays_graphs_while_requests_join(bench):
     "bench",
     [
         grouped(AroundTheHost(hosts_loop="eagle3")),
-        slow(AroundTheHost(hosts_loop="dspark", family="qwen3", k=4)),
         slow(AroundTheHost(hosts_loop="ngram")),
         slow(AroundTheHost(hosts_loop="eagle3", pcp=2)),
         slow(AroundTheHost(sampled=True)),

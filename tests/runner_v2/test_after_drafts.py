@@ -7,12 +7,12 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
+from tests.contract.rows.blocks import BlocksWithLookup
 from tests.contract.rows.lookup import WithLookup
 from tests.harness import workloads
 from tests.harness.compare import assert_output_is_the_targets, drafts_by_request
 from tests.harness.engine import Request
 from tests.hosts.test_lookup import quoting
-from tests.models import dspark
 
 pytestmark = pytest.mark.emulated
 
@@ -23,18 +23,11 @@ BY_BATCH = [(1, 1, 3), (2, 2, 2), (3, 3, 1), (4, 6, 0)]
 class Varied(WithLookup):
     by_batch: bool = False
     sampled: bool = False
-    hosts_loop: str = ""  # "eagle3", "dspark" or "ngram"
-
-    def build(self, folder):
-        target, draft = super().build(folder)
-        dspark.save_draft(target.parent / "dspark", target)
-        return target, draft
+    hosts_loop: str = ""  # "eagle3" or "ngram"
 
     def _speculation(self, draft):
         own = super()._speculation(draft)
-        if self.hosts_loop == "dspark":
-            own |= {"method": "dspark", "model": str(draft.parent / "dspark")}
-        elif self.hosts_loop == "ngram":
+        if self.hosts_loop == "ngram":
             own |= {"method": "ngram", "model": None, "prompt_lookup_min": 30}
         own["draft_sample_method"] = "probabilistic" if self.sampled else "greedy"
         return own | {"num_speculative_tokens_per_batch_size": BY_BATCH if self.by_batch else None}
@@ -45,6 +38,12 @@ class Varied(WithLookup):
         if self.by_batch:
             del own["compilation_config"]["cudagraph_capture_sizes"]
         return own
+
+
+@dataclass(frozen=True)
+class SampledBlocks(BlocksWithLookup):
+    def _speculation(self, draft):
+        return super()._speculation(draft) | {"draft_sample_method": "probabilistic"}
 
 
 def test_each_width_of_a_table_is_exact_and_has_a_graph_with_just_its_passes(open_bench):
@@ -60,14 +59,10 @@ def test_each_width_of_a_table_is_exact_and_has_a_graph_with_just_its_passes(ope
 @pytest.mark.parametrize(
     "setup",
     [
-        Varied(hosts_loop="dspark", family="qwen3", k=dspark.BLOCK),
         Varied(hosts_loop="ngram", mode="NONE"),
         pytest.param(Varied(hosts_loop="eagle3"), marks=pytest.mark.slow),
         pytest.param(Varied(hosts_loop="eagle3", pcp=2), marks=pytest.mark.slow),
-        pytest.param(
-            Varied(hosts_loop="dspark", family="qwen3", k=dspark.BLOCK, sampled=True),
-            marks=pytest.mark.slow,
-        ),
+        pytest.param(SampledBlocks(), marks=pytest.mark.slow),
     ],
     ids=str,
 )

@@ -46,7 +46,8 @@ def test_switched_off_the_stock_speculator_drafts_and_is_not_exact(open_bench):
     assert_output_is_the_targets(run, bench.reference)
     rows = [draft.row for own in drafts_by_request(run) for draft in own]
     stock = Side("stock", [Completion(output) for output in run.outputs], Trace(rows))
-    prompts, limits = [request.prompt for request in run.requests], Limits(bench.setup.max_len)
+    prompts = [request.prompt for request in run.requests]
+    limits = Limits(bench.setup.max_len, bench.setup.k)
     drafted = {(row.request, row.step): row.drafts for row in rows}
     wanted = reference_side(bench.reference, prompts, stock, limits).trace.rows
     wrong = [row for row in wanted if row.drafts != drafted[row.request, row.step]]

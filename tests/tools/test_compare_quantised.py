@@ -37,7 +37,9 @@ def test_a_sabotaged_drafter_fails(tiny_pair):
 
     def faults(engine):
         ours = compare.record(engine, "ours", prompts, max_tokens=8)
-        theirs = reference_side(QUAROT.reference(*pair), prompts, ours, Limits(QUAROT.max_len))
+        theirs = reference_side(
+            QUAROT.reference(*pair), prompts, ours, Limits(QUAROT.max_len, QUAROT.k)
+        )
         tolerance = Tolerance("bfloat16", layers=6, quantised=True)
         return {
             each.field for each in Comparison(prompts, ours, theirs, tolerance).agreement().faults

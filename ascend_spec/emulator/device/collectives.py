@@ -51,6 +51,9 @@ class _Queued(dist.Work):
     def wait(self, timeout: timedelta | None = None) -> bool:
         return True
 
+    def is_completed(self) -> bool:
+        return True
+
 
 class ProcessGroupHCCL(dist.ProcessGroup):
     class Options:
@@ -119,6 +122,12 @@ class ProcessGroupHCCL(dist.ProcessGroup):
                 target.view(-1).copy_(part)
 
         return self._launch("all_gather", kernel, *inputs, *outputs[0])
+
+    def send(self, tensors: list[Tensor], peer: int, tag: int) -> _Queued:
+        return self._launch("send", lambda x: self._exchange.send(peer, amount(x), x), *tensors)
+
+    def recv(self, tensors: list[Tensor], peer: int, tag: int) -> _Queued:
+        return self._launch("recv", lambda x: self._exchange.receive(peer, amount(x), x), *tensors)
 
     def _require_shares(self, name: str, whole: Tensor, share: Tensor) -> None:
         if whole.numel() != self.size() * share.numel():
@@ -209,7 +218,7 @@ def _lacking(name: str) -> Callable[..., NoReturn]:
 
 
 def register() -> None:
-    for name in ("gather", "recv", "reduce", "reduce_scatter", "scatter", "send"):
+    for name in ("gather", "reduce", "reduce_scatter", "scatter"):
         setattr(ProcessGroupHCCL, name, _lacking(name))
     dist.Backend.register_backend("hccl", ProcessGroupHCCL, devices=["npu"])
     setattr(dist, "is_hccl_available", lambda: True)  # noqa: B010

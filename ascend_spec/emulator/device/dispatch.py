@@ -240,15 +240,27 @@ def _batched_matmul(x: Tensor, other: Tensor, *, out: Tensor) -> Tensor:
     return out.copy_(torch.bmm(x.to(wide), other.to(wide)))
 
 
+def _matmul_into_type(x: Tensor, other: Tensor, dtype: torch.dtype) -> Tensor:
+    """torch has it for CUDA alone, and torch_npu adds it."""
+    return torch.mm(x.float(), other.float()).to(dtype)
+
+
 _OWN_KERNELS: dict[OpOverload, Callable[..., Tensor]] = {
     torch.ops.aten.mm.out: matmul,
+    torch.ops.aten.mm.dtype: _matmul_into_type,
     torch.ops.aten.bmm.out: _batched_matmul,
     torch.ops.aten.histc.default: _histogram,
 }
 
 
+@functools.cache
+def _is_emulated(op: OpOverload) -> bool:
+    has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU")
+    return op.namespace == "aten" and (has_kernel or op in _OWN_KERNELS)
+
+
 def fallback(op: OpOverload, *args: Argument, **kwargs: Argument) -> Argument:
-    if op.namespace != "aten":
+    if not _is_emulated(op):
         raise NotImplementedError(f"the emulated NPU does not implement {op.name()}")
     slow_paths.check(op._schema.name, args)
     return run_op(op, _OWN_KERNELS.get(op, op), args, kwargs)

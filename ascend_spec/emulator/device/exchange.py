@@ -27,6 +27,7 @@ _HEADER = struct.Struct(f"160s80s{_MOST_TENSORS}q")  # the call, its shapes, eac
 _ENVELOPE = 2**14
 _INLINE = _ENVELOPE - _HEADER.size
 _ALIGNMENT = 8
+_LABEL = 64  # bytes, ahead of what one rank sends another
 
 
 class CollectiveError(RuntimeError):
@@ -89,6 +90,19 @@ class Exchange:
         except CollectiveError as error:
             self._failure = str(error)
             raise
+
+    def send(self, peer: int, amount: str, tensor: Tensor) -> None:
+        """It returns once the peer has received, as HCCL's holds up its stream."""
+        label = bytearray(amount.encode().ljust(_LABEL, b"\0"))
+        for part in (torch.frombuffer(label, dtype=torch.uint8), tensor.view(-1).view(torch.uint8)):
+            self._gloo.send([part], peer, 0).wait()
+
+    def receive(self, peer: int, amount: str, tensor: Tensor) -> None:
+        label = torch.zeros(_LABEL, dtype=torch.uint8, device="cpu")
+        self._gloo.recv([label], peer, 0).wait()
+        if (sent := _text(label.numpy().tobytes())) != amount:
+            raise CollectiveError(f"rank {peer} sends {sent}, and this one expects {amount}")
+        self._gloo.recv([tensor.view(-1).view(torch.uint8)], peer, 0).wait()
 
     def _meet(self, call: str, shapes: str, flat: list[Tensor]) -> list[list[Tensor]]:
         sizes = [tensor.nbytes for tensor in flat] + [0] * (_MOST_TENSORS - len(flat))

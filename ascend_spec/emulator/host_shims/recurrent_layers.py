@@ -3,8 +3,8 @@
 Each takes the place of the host's function of that name. --like-hardware runs the host's own.
 """
 
-from itertools import pairwise
 from types import ModuleType
+from typing import Any
 
 import torch
 import wrapt
@@ -12,13 +12,13 @@ from torch import Tensor
 from torch.nn.functional import silu
 
 from ascend_spec.emulator import launcher
-from ascend_spec.emulator.ops.delta_rule import recur
+from ascend_spec.emulator.ops.delta_rule import unit_length
+from ascend_spec.emulator.ops.delta_rule_prompts import over_prompts
 from ascend_spec.emulator.ops.registry import define, require_one_float_type
 
 
 def _unit_length(x: Tensor) -> Tensor:
-    wide = x.float()
-    return (wide * (wide * wide).sum(-1, keepdim=True).add_(1e-6).rsqrt_()).to(x.dtype)
+    return unit_length(x).to(x.dtype)
 
 
 def _over_prompts(
@@ -27,11 +27,7 @@ def _over_prompts(
     """A row at a time, where the host works in chunks. Here a state is [heads, k, v]."""
     states = initial.mT.float().clone(memory_format=torch.contiguous_format)
     inputs = (_unit_length(q).float() * q.shape[-1] ** -0.5, _unit_length(k), v, g, beta)
-    output = torch.zeros(v.shape)
-    for state, (start, end) in zip(states, pairwise(starts.tolist()), strict=True):
-        for at, row in enumerate(recur(state, *(x[0, start:end] for x in inputs)), start):
-            output[0, at] = row
-    return output, states.mT
+    return over_prompts(states, starts.tolist(), *(x[0] for x in inputs))[None], states.mT
 
 
 def l2norm_fwd(x: Tensor) -> Tensor:
@@ -115,7 +111,19 @@ def _replace_in_the_norm(module: ModuleType) -> None:
     vars(module)["layer_norm_fwd_npu"] = layer_norm_fwd_npu
 
 
+def _take_float32_prompts(module: ModuleType) -> None:
+    """vllm-ascend 0.35 gives `fla_npu` only bfloat16 ones, and its own kernels refuse float32."""
+    stock = module.chunk_gated_delta_rule
+
+    def by_type(**call: Any) -> tuple[Tensor, Tensor]:
+        return (chunk_gated_delta_rule if call["q"].dtype == torch.float32 else stock)(**call)
+
+    vars(module)["chunk_gated_delta_rule"] = by_type
+
+
 def register() -> None:
-    if not launcher.runs_triton():
+    if launcher.has_runner_v2():
+        wrapt.register_post_import_hook(_take_float32_prompts, "vllm_ascend.attention.gdn")
+    elif not launcher.runs_triton():
         wrapt.register_post_import_hook(_replace_in_the_layer, "vllm_ascend.ops.gdn")
         wrapt.register_post_import_hook(_replace_in_the_norm, "vllm_ascend.ops.layernorm")

@@ -8,7 +8,7 @@ import wrapt
 
 from ascend_spec.emulator import launcher
 from ascend_spec.emulator.device import npu
-from ascend_spec.emulator.placeholders import Missing, add_module
+from ascend_spec.emulator.placeholders import Missing
 
 # On a card, torch_npu's C++ answers these. The emulated streams are Python objects.
 _ACCELERATOR = {
@@ -24,10 +24,6 @@ _ACCELERATOR = {
     "reset_peak_memory_stats": npu.reset_peak_memory_stats,
 }
 _TYPES_OF_LATER_CHIPS = ("float4_e2m1fn_x2", "float8_e8m0fnu", "hifloat8")
-_RECURRENT_OPS = (  # imported whatever the model
-    *("causal_conv1d_fn", "causal_conv1d_update", "recurrent_gated_delta_rule"),
-    *("chunk_kda_fwd", "recurrent_kda"),
-)
 _ND = 2  # the plain layout, which is the only one here
 
 
@@ -50,4 +46,3 @@ def register() -> None:
     torch_npu = vars(sys.modules["torch_npu"])
     torch_npu.update({name: Missing(f"torch_npu.{name}") for name in _TYPES_OF_LATER_CHIPS})
     torch_npu["get_npu_format"] = lambda tensor: _ND
-    add_module("fla_npu.ops.ascendc", **{op: Missing(f"fla_npu.{op}") for op in _RECURRENT_OPS})

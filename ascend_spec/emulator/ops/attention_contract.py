@@ -200,7 +200,9 @@ class AttentionCall:
             shape = (*whole.shape[:-1], ROTARY_SIZE)
             require(part.shape == shape, f"{name}_rope must be {shape}")
         require(self.query.numel() and self.key.numel(), "MLA takes no empty tensor")
-        require(self.is_latent == (self.block_table is not None), "only heads of 512 are paged")
+        require(self.is_latent or self.block_table is None, "only heads of 512 are paged")
+        is_paged = self.block_table is not None
+        require(is_paged or not self.is_latent or self.packed, "latents must be paged, or TND")
 
     def _check_sink(self, sink: Tensor) -> None:
         require(self.packed and self.query.shape[-1] <= 128, "sinks need TND, and heads up to 128")

@@ -109,11 +109,17 @@ def _product(x: Tensor, weight: Tensor, *, perm_x1: list[int] | None = None, **_
 
 
 def _check_product(
-    x: Tensor, weight: Tensor, *, perm_x1: list[int] | None = None, perm_y: list[int] | None = None
+    x: Tensor,
+    weight: Tensor,
+    *,
+    perm_x1: list[int] | None = None,
+    perm_x2: list[int] | None = None,
+    perm_y: list[int] | None = None,
 ) -> None:
     require_one_float_type(x, weight)
     require(x.ndim == weight.ndim == 3, "both matrices must be 3-D")
     require(perm_x1 in (None, [0, 1, 2], [1, 0, 2]), "perm_x1 must be (0, 1, 2) or (1, 0, 2)")
+    require(perm_x2 in (None, [0, 1, 2]), "only a weight as it is stored is emulated")
     require(perm_y in (None, [1, 0, 2]), "perm_y must be (1, 0, 2)")
     batch, inner, outer = weight.shape
     require(x.permute(perm_x1 or (0, 1, 2)).shape[::2] == (batch, inner), "the shapes do not fit")
@@ -139,7 +145,7 @@ define(
 )
 define(
     "npu::npu_transpose_batchmatmul(Tensor input, Tensor weight, *, int[]? perm_x1=None,"
-    " int[]? perm_y=None) -> Tensor",
+    " int[]? perm_x2=None, int[]? perm_y=None) -> Tensor",
     _product,
     _product,
     _check_product,

@@ -5,6 +5,7 @@ These ops take their lengths from the device, so their kernels check them.
 
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ from ascend_spec.emulator.ops.registry import (
     require,
     require_contiguous,
     require_one_float_type,
+    require_whole_blocks,
     unwritten,
 )
 
@@ -75,7 +77,7 @@ class _Indexer(_Paged):
 
     def check(self) -> None:
         self.check_paging(self.layout_key, self.key, self.actual_seq_lengths_key)
-        require_contiguous(key=self.key)
+        require_whole_blocks(key=self.key)
         rows, heads, size = self.query.shape
         require(heads <= 64 and size == self.key.shape[-1] == INDEX_SIZE, "up to 64 heads of 128")
         require(self.weights.shape == (rows, heads), "there must be a weight a row and head")
@@ -158,13 +160,13 @@ class _Attention(_Paged):
     def whole_keys(self, parts: list[Tensor]) -> Tensor:
         return torch.cat(parts, -1).float()
 
-    def meta(self) -> object:
+    def meta(self) -> Any:
         rows, heads, _ = self.query.shape
         shape = (1, rows, heads) if self.return_softmax_lse else (0,)
         statistics = (self.query.new_empty(shape, dtype=torch.float32) for _ in range(2))
         return self.query.new_empty(rows, heads, LATENT_SIZE), *statistics
 
-    def run(self) -> object:
+    def run(self) -> Any:
         """A row with no key gives 0, and a sum of 0."""
         query, caches = self.parts()
         output = unwritten((*query.shape[:2], LATENT_SIZE), query.dtype)
@@ -218,6 +220,16 @@ class _Int8Attention(_Attention):
         return torch.cat((latent, rotary.view(self.query.dtype)), -1)
 
 
+class _Int8Output(_Int8Attention):
+    """torch_npu's own has no statistics."""
+
+    def meta(self) -> Tensor:
+        return super().meta()[0]
+
+    def run(self) -> Tensor:
+        return super().run()[0]
+
+
 def _quantise_tiles(x: Tensor, **_: object) -> tuple[Tensor, Tensor]:
     tiles = x.float().unflatten(-1, (-1, TILE))
     scales = tiles.abs().amax(-1) / 127
@@ -258,6 +270,10 @@ _ATTENDING = (
     f" {_PAGING}, Tensor? actual_seq_lengths_kv=None, int sparse_block_size=1,"
     " str layout_kv='BSND', int attention_mode=2, bool return_softmax_lse=False"
 )
+_PACKING = (
+    "int key_quant_mode=1, int value_quant_mode=1, int quant_scale_repo_mode=1, int tile_size=128,"
+    " int rope_head_dim=64"
+)
 
 for _namespace in ("npu", "_C_ascend"):
     define_call(
@@ -265,22 +281,26 @@ for _namespace in ("npu", "_C_ascend"):
         f" {_INDEXING}) -> (Tensor, Tensor)",
         _Indexer,
     )
-define_call(
-    "_C_ascend::npu_lightning_indexer_quant(Tensor query, Tensor key, Tensor weights,"
-    f" Tensor query_dequant_scale, Tensor key_dequant_scale, *, {_INDEXING},"
-    " int query_quant_mode=0, int key_quant_mode=0) -> Tensor",
-    _Indexer,
-)
+for _name in ("_C_ascend::npu_lightning_indexer_quant", "npu::npu_quant_lightning_indexer"):
+    define_call(
+        f"{_name}(Tensor query, Tensor key, Tensor weights, Tensor query_dequant_scale,"
+        f" Tensor key_dequant_scale, *, {_INDEXING}, int query_quant_mode=0, int key_quant_mode=0,"
+        f" int pre_tokens={2**63 - 1}, int next_tokens={2**63 - 1}) -> Tensor",
+        _Indexer,
+    )
 define_call(
     f"_C_ascend::npu_sparse_flash_attention({_ATTENDING}, Tensor? query_rope=None,"
     " Tensor? key_rope=None) -> (Tensor, Tensor, Tensor)",
     _Attention,
 )
+for _suffix in ("", "_vllm"):  # of vllm-ascend 0.23 and 0.35
+    define_call(
+        f"_C_ascend::npu_kv_quant_sparse_flash_attention{_suffix}({_ATTENDING}, {_PACKING})"
+        " -> (Tensor, Tensor, Tensor)",
+        _Int8Attention,
+    )
 define_call(
-    f"_C_ascend::npu_kv_quant_sparse_flash_attention({_ATTENDING}, int key_quant_mode=1,"
-    " int value_quant_mode=1, int quant_scale_repo_mode=1, int tile_size=128,"
-    " int rope_head_dim=64) -> (Tensor, Tensor, Tensor)",
-    _Int8Attention,
+    f"npu::npu_kv_quant_sparse_flash_attention({_ATTENDING}, {_PACKING}) -> Tensor", _Int8Output
 )
 define(
     "npu::npu_dynamic_block_quant(Tensor x, *, int dst_type=1, int row_block_size=1,"
@@ -294,4 +314,9 @@ define(
     _scatter,
     lambda rows, indices, updates: rows,
     _check_scatter,
+)
+define(
+    "_C_ascend::npu_scatter_nd_update_sk(Tensor(a!) var, Tensor indices, Tensor update) -> ()",
+    _scatter,
+    check=_check_scatter,
 )

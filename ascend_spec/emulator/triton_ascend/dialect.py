@@ -67,6 +67,8 @@ def _count_elements(shape: Sequence[int]) -> int:
 
 def install() -> None:
     slicing = {op.__name__: op for op in (get_element, extract_slice, insert_slice)}
+    for op in slicing.values():  # else Triton cannot hash a kernel that calls one
+        op.__triton_builtin__ = True  # type: ignore[attr-defined]
     add_module("triton.language.extra.cann.extension", **slicing)
     TritonSemantic.arange = _arange
     tl.core.validate_block_shape = _count_elements

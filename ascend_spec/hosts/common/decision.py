@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class Decision:
     positions: int  # 0 with no speculative config
     limits: tuple[str, ...]  # what keeps our drafter from this launch
+    is_exact: bool  # whether the drafts are held to a dense reference
     is_tested: bool
     why_off: dict[str, tuple[str, ...]]  # of `lookup` and `adaptive`. Empty for one that is on
 

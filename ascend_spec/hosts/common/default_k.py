@@ -8,7 +8,11 @@ from typing import Any
 from vllm import EngineArgs
 from vllm.config import ModelConfig, SpeculativeConfig
 from vllm.logger import logger
+from vllm.transformers_utils.repo_utils import get_hf_file_to_dict
 
+from ascend_spec.checkpoint.blocks import BlockConfig
+from ascend_spec.checkpoint.formats import DraftConfig
+from ascend_spec.config import MAX_POSITIONS
 from ascend_spec.hosts.common.wrapping import meanwhile_around
 
 FIXED, MOST = 3, 5  # docs/internals/adaptive.md has the reasons
@@ -33,9 +37,19 @@ def filled_in(
         except ValueError as error:
             if _KEY not in str(error):
                 raise
-            positions = MOST if adapts else FIXED
+            positions = _of_a_trained_block(given) or (MOST if adapts else FIXED)
         logger.info("The launch gives no %s, so ascend-spec takes %d.", _KEY, positions)
         arguments.speculative_config = given | {_KEY: positions}
         return stock(**target)
 
     return meanwhile_around(arguments, "create_speculative_config", create)
+
+
+def _of_a_trained_block(given: dict[str, Any]) -> int | None:
+    """A block of another size changes every guess. vLLM sees to this for DSpark alone."""
+    if given.get("method") != "dflash" or not given.get("model"):
+        return None
+    stored = get_hf_file_to_dict("config.json", given["model"], given.get("revision")) or {}
+    own = BlockConfig(DraftConfig(stored), "dflash")
+    size = own.get("block_size")
+    return min(size - own.rows(0), MAX_POSITIONS) if type(size) is int else None

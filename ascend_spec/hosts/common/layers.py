@@ -28,6 +28,12 @@ def draft_modules(runner: Any) -> list[nn.Module]:
     return list(draft.modules()) if draft is not None else []
 
 
+def block_layers(runner: Any) -> list[Any]:
+    """A block draft's attention modules. Each has `attn`, `causal` and `sliding_window`."""
+    names = ("attn", "causal", "sliding_window")
+    return [own for own in draft_modules(runner) if all(hasattr(own, name) for name in names)]
+
+
 def plain_decoder_backends(runner: Any) -> list["AscendAttentionBackendImpl"]:
     """Of the target's causal layers that run on the host's default backend."""
     from vllm_ascend.attention.attention_v1 import AscendAttentionBackendImpl

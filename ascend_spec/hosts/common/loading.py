@@ -23,7 +23,7 @@ from vllm.model_executor.model_loader import base_loader
 
 from ascend_spec.checkpoint.quantised import is_rotated
 from ascend_spec.config import UnsupportedSetup
-from ascend_spec.hosts.common import rotated
+from ascend_spec.hosts.common import rotated, traits
 from ascend_spec.hosts.common.wrapping import around
 from ascend_spec_graph.patching import temporarily
 
@@ -32,8 +32,11 @@ _NAMED_IN_FULL = 8
 
 
 def load_watched(config: VllmConfig, load: Callable[[], nn.Module], target: nn.Module) -> nn.Module:
-    """`load` gives the draft. A pipeline's last stage gets the target's embedding in other ways."""
-    if config.parallel_config.pipeline_parallel_size > 1:
+    """`load` gives the draft.
+
+    A pipeline's last stage and a block draft get the target's tables in ways of the host's own.
+    """
+    if config.parallel_config.pipeline_parallel_size > 1 or traits.drafts_blocks(config):
         return load()
     loading = DraftLoading(config)
     with loading.watching():

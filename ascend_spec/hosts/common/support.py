@@ -10,6 +10,7 @@ from ascend_spec.hosts.common import rotated
 # (whether it applies, what to tell the user). A *limit* is something that our drafter does not do,
 # and so leaves to the host's loop. A *refusal* is known to give wrong output or a dead engine.
 Rule = tuple[object, str]
+BLOCKS = "block drafts"  # a limit
 
 
 def causes(rules: Iterable[Rule]) -> list[str]:
@@ -45,7 +46,6 @@ def shared_limits(config: VllmConfig, only_values: Mapping[str, object]) -> Iter
         value = getattr(spec, name)
         yield value != supported, f"{name}={value!r} in the speculative config"
     yield config.compilation_config.cudagraph_mode.name == "FULL", "cudagraph_mode=FULL"
-    yield parallel.pipeline_parallel_size > 1, "--pipeline-parallel-size above 1"
     yield parallel.use_ubatching, "--enable-dbo and micro-batches"
     yield parallel.enable_elastic_ep, "--enable-elastic-ep"
     yield model.enable_prompt_embeds, "--enable-prompt-embeds"

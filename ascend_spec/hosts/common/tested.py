@@ -28,6 +28,7 @@ def _features(config: VllmConfig) -> set[str]:
         "FlashComm": enable_sp(config),
         "PCP": parallel.prefill_context_parallel_size > 1,
         "DCP": parallel.decode_context_parallel_size > 1,
+        "PP": parallel.pipeline_parallel_size > 1,
         "Quantised": config.model_config.quantization,
         "KV transfer": config.kv_transfer_config,
     }

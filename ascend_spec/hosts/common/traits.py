@@ -62,3 +62,7 @@ def transfers_kv(config: VllmConfig) -> bool:
 
 def schedules_ahead(config: VllmConfig) -> bool:
     return bool(config.scheduler_config.async_scheduling)
+
+
+def drafts_blocks(config: VllmConfig) -> bool:
+    return speculates(config) and config.speculative_config.method in ("dflash", "dspark")

@@ -9,7 +9,7 @@ from itertools import chain
 from vllm.config import VllmConfig
 
 from ascend_spec.config import ON_BY_DEFAULT, Options, UnsupportedSetup
-from ascend_spec.hosts.common import adapter, defaults, pair, tested
+from ascend_spec.hosts.common import adapter, defaults, pair, tested, traits
 from ascend_spec.hosts.common.decision import Decision
 from ascend_spec.hosts.common.support import Rule, causes, shared_refusals
 
@@ -31,7 +31,8 @@ def decide(config: VllmConfig) -> Decision:
         )
     positions = config.num_speculative_tokens
     off = {name: defaults.why_off(name, config, limits) for name in ON_BY_DEFAULT}
-    return Decision(positions, tuple(limits), is_ours and tested.covers(config), off)
+    is_exact = positions > 0 and set(limits) <= set(support.EXACT_IN_THE_HOSTS_LOOP)
+    return Decision(positions, tuple(limits), is_exact, is_exact and tested.covers(config), off)
 
 
 def we_do(config: VllmConfig) -> bool:
@@ -59,5 +60,7 @@ def _options_in_vain(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
     why = f"it needs ascend-spec's drafter, which does not take {'; '.join(limits)}"
     if config.speculative_config is None:
         why, names = "there is no speculative config", [*names, *ON_BY_DEFAULT]
+    elif traits.drafts_blocks(config):  # the host's loop waits for those
+        names.remove("wait_for_lengths")
     for name in names:
         yield getattr(options, name), f"the option {name} here, since {why}"

@@ -17,7 +17,7 @@ from ascend_spec.core.lookup import NO_ROW, SOURCE, Lookup
 from ascend_spec.core.stats import DraftStats
 from ascend_spec.core.step import FROM_SAMPLER, StepPlan
 from ascend_spec.core.verdict import Verdict
-from ascend_spec.hosts.common import kernels, who_drafts
+from ascend_spec.hosts.common import kernels, pair, traits, who_drafts
 from ascend_spec.hosts.common.measured import is_measured
 from ascend_spec.hosts.common.wrapping import around, then
 from ascend_spec.hosts.v2 import batch
@@ -68,6 +68,10 @@ def _has_lookup(config: VllmConfig, is_ours: bool) -> bool:
     return kernels.work_on_all_ranks("The lookup is off after all")
 
 
+def _drafts_known_blocks(config: VllmConfig) -> bool:
+    return traits.drafts_blocks(config) and pair.is_known(config)
+
+
 class AfterDrafts:
     """Our own drafter counts its steps itself, and has the lookup inside its graph."""
 
@@ -80,6 +84,10 @@ class AfterDrafts:
             self._host_stats.by_source = self.lookup.counts
             self._verdict = Verdict.for_requests(runner.max_num_reqs, runner.device)
             around(self._speculator, "add_request", self.lookup.add_request)
+        self._ends_blocks = bool(self.lookup) and _drafts_known_blocks(runner.vllm_config)
+        self._has_generated = False  # a block, eagerly, in this step
+        if self._ends_blocks:
+            around(self._speculator, "_generate_draft", self._revise_the_block)
         around(self._speculator, "propose", self._propose)
         then(self._speculator, "init_cudagraph_manager", self._watch_replays)
         then(self._speculator, "reset_state", self._forget_the_warm_up)
@@ -110,6 +118,8 @@ class AfterDrafts:
 
     def _propose(self, stock: Callable[..., Tensor], *args: Any, **step: Any) -> Tensor:
         if step.get("dummy_run"):
+            if self._ends_blocks:
+                self._verdict.upload(StepPlan.idle())
             return stock(*args, **step)
         start, whole = time.perf_counter(), args[0]
         self._replayed.clear()
@@ -127,17 +137,31 @@ class AfterDrafts:
     def _with_lookup(
         self, lookup: SlotLookup, whole: Batch, draft: Callable[[], Tensor], step: dict[str, Any]
     ) -> Tensor:
-        plan, runner = batch.step_plan(whole), self._runner
+        plan = batch.step_plan(whole)
         lookup.note_step(plan)
         if self._certain:
             self._certain.take_back(whole.idx_mapping)
-        drafts = draft()
         if not self._is_ours:
-            drafts = drafts.to(torch.int64).contiguous()
             self._verdict.upload(plan)
-            self._verdict.gather(batch.stored_outcome(runner), plan.num_reqs)
-            guesses = min(step["num_speculative_tokens"], drafts.shape[1])
-            lookup.revise(self._verdict, runner.input_buffers.input_ids, drafts, guesses)
+        self._has_generated = False
+        drafts = draft()
+        if not (self._is_ours or self._has_generated or (self._ends_blocks and self._replayed)):
+            drafts = drafts.to(torch.int64).contiguous()
+            self._revise(drafts, min(step["num_speculative_tokens"], drafts.shape[1]))
         if self._certain:
             self._certain.mark(whole.idx_mapping, drafts, lookup.has_won(whole.idx_mapping))
         return drafts
+
+    def _revise_the_block(
+        self, stock: Callable[..., None], reqs: int, *args: Any, **how: Any
+    ) -> None:
+        """So the host's graph holds the lookup. A block is whole, however few are verified."""
+        stock(reqs, *args, **how)
+        drafts = self._speculator.draft_tokens[:reqs]
+        self._revise(drafts, drafts.shape[1])
+        self._has_generated = True
+
+    def _revise(self, drafts: Tensor, guesses: int) -> None:
+        assert self.lookup is not None
+        self._verdict.gather(batch.stored_outcome(self._runner), len(drafts))
+        self.lookup.revise(self._verdict, self._runner.input_buffers.input_ids, drafts, guesses)

@@ -47,6 +47,17 @@ _OF_OUR_DRAFTER = (
     "vllm_ascend.worker.v2.pcp_manager:AscendPCPManager.build_attention_context",
     "vllm_ascend.worker.v2.pcp_manager:AscendPCPManager.partition_batch",
 )
+_OF_BLOCKS = (
+    "vllm.v1.worker.gpu.spec_decode.dflash.speculator:DFlashSpeculator.capture",
+    "vllm.v1.worker.gpu.spec_decode.dflash.speculator:DFlashSpeculator.propose",
+)
+_OF_BLOCKS_WITH_NO_WAIT = (
+    "vllm_ascend.attention.attention_v1:AscendAttentionBackendImpl.forward",
+    "vllm_ascend.attention.attention_v1:AscendAttentionMetadataBuilder.build",
+    "vllm_ascend.attention.attention_v1:FIAParamProvider.resolve",
+    "vllm_ascend.attention.utils:_select_seq_lens",
+    "vllm_ascend.worker.v2.model_runner:NPUModelRunner._update_seq_lens_cpu",
+)
 OF_ADAPTING = (  # if one has changed, K stays fixed
     "vllm.config.vllm:VllmConfig.get_decode_cudagraph_query_lens",
     "vllm.v1.core.sched.async_scheduler:AsyncScheduler._update_after_schedule",
@@ -54,15 +65,24 @@ OF_ADAPTING = (  # if one has changed, K stays fixed
     "vllm.v1.core.sched.scheduler:Scheduler.schedule",
     "vllm.v1.worker.gpu.cudagraph_utils:CudaGraphManager._init_candidates",
 )
-RELIES_ON = (*_OF_ANY_LAUNCH, *_OF_ANY_SPECULATOR, *_OF_OUR_DRAFTER, *OF_ADAPTING)
+RELIES_ON = (
+    *(*_OF_ANY_LAUNCH, *_OF_ANY_SPECULATOR, *_OF_OUR_DRAFTER),
+    *(*_OF_BLOCKS, *_OF_BLOCKS_WITH_NO_WAIT, *OF_ADAPTING),
+)
 
 
 def relied_on(config: "VllmConfig") -> tuple[str, ...]:
-    from ascend_spec.hosts.common import who_drafts
+    from ascend_spec.hosts.common import traits, who_drafts
+    from ascend_spec.hosts.v2 import support
 
-    if who_drafts.we_do(config):
-        return (*_OF_ANY_LAUNCH, *_OF_ANY_SPECULATOR, *_OF_OUR_DRAFTER)
-    return _OF_ANY_LAUNCH + (_OF_ANY_SPECULATOR if config.speculative_config else ())
+    used = {
+        _OF_ANY_LAUNCH: True,
+        _OF_ANY_SPECULATOR: traits.speculates(config),
+        _OF_OUR_DRAFTER: who_drafts.we_do(config),
+        _OF_BLOCKS: traits.drafts_blocks(config),
+        _OF_BLOCKS_WITH_NO_WAIT: support.drafts_blocks_with_no_wait(config),
+    }
+    return tuple(name for names, applies in used.items() if applies for name in names)
 
 
 def admit_our_key() -> None:
@@ -175,7 +195,9 @@ def _surround_speculator(runner: Runner, is_ours: bool) -> None:
     from ascend_spec.core.stats import DraftStats
     from ascend_spec.hosts.common import pair
     from ascend_spec.hosts.common.loading import load_watched
+    from ascend_spec.hosts.v2 import support
     from ascend_spec.hosts.v2.after_drafts import AfterDrafts
+    from ascend_spec.hosts.v2.blocks import WithoutAWait
 
     if (speculator := runner.speculator) is None:
         runner.draft_stats = DraftStats
@@ -188,6 +210,8 @@ def _surround_speculator(runner: Runner, is_ours: bool) -> None:
     def load(stock: Callable[..., Any], target: Any, *layer_names: object) -> object:
         return load_watched(runner.vllm_config, lambda: stock(target, *layer_names), target)
 
+    if support.drafts_blocks_with_no_wait(runner.vllm_config):
+        then(runner, "initialize_kv_cache", functools.partial(WithoutAWait, runner))
     if pair.is_known(runner.vllm_config):
         around(speculator, "load_draft_model", load)
 

@@ -25,6 +25,7 @@ from ascend_spec.hosts.v2.attention import (
 )
 from ascend_spec.hosts.v2.host_types import Runner
 from ascend_spec.hosts.v2.scope import StepScope
+from ascend_spec_graph.patching import temporarily
 from ascend_spec_graph.updatable import GraphResources, UpdatableGraph
 
 
@@ -38,11 +39,23 @@ class CacheGroups:
             runner.block_tables.input_block_tables[g.kv_cache_group_id] for g in groups
         ]
         (self.block_size,) = {g.kernel_block_size or g.kv_cache_spec.block_size for g in groups}
+        # The host may yet move a group's own buffer for the mapped table, so we keep ours.
+        self._mapped = [
+            table.new_zeros(1, len(table), table.shape[1] * self._parts(group))
+            for group, table in zip(groups, self._managed, strict=True)
+        ]
+
+    def _parts(self, group: AttentionGroup) -> int:
+        return group.kv_cache_spec.block_size // self.block_size
 
     def tables(self) -> tuple[Tensor, ...]:
         """Where a block of the cache holds several of attention's, this maps them anew."""
-        pairs = zip(self.groups, self._managed, strict=True)
-        return tuple(group.map_to_kernel_block_table(table) for group, table in pairs)
+        return tuple(map(_mapped, self.groups, self._managed, self._mapped))
+
+
+def _mapped(group: AttentionGroup, table: Tensor, into: Tensor) -> Tensor:
+    with temporarily(group, "kernel_block_table", into):
+        return group.map_to_kernel_block_table(table)
 
 
 class DraftLayers:

@@ -134,9 +134,10 @@ class StepScope:
 
     def own_rows(self, position: Position, whole: Tensor) -> Tensor:
         """Of a tensor whose last axis has a position's rows."""
-        if self.split and position.number == 0:
-            return whole.index_select(-1, self.split._local_gather_idx)
-        return whole
+        return whole if position.number else self.own_first_rows(whole)
+
+    def own_first_rows(self, whole: Tensor) -> Tensor:
+        return whole.index_select(-1, self.split._local_gather_idx) if self.split else whole
 
     def arrange(self, position: Position, *inputs: Tensor) -> Sequence[Tensor]:
         ids, rotary, states = inputs

@@ -30,6 +30,7 @@ from ascend_spec.hosts.common.padding import PiecewiseInputs, WithASharedHead
 from ascend_spec.hosts.v2 import batch, graphs
 from ascend_spec.hosts.v2.attention import Metadata
 from ascend_spec.hosts.v2.host_types import Batch, Runner
+from ascend_spec.hosts.v2.images import ReadsImages
 from ascend_spec.hosts.v2.layers import CacheGroups, DraftLayers, StepAttention
 from ascend_spec.hosts.v2.sampled import Sampled
 from ascend_spec.hosts.v2.scope import Agreed, StepScope, Surroundings
@@ -45,6 +46,7 @@ class Speculator(AscendTargetDependentARSpeculator):
     lookup: Lookup | None  # likewise
     widths: Widths | None = None  # likewise, with the option `adaptive`
     core: Drafter
+    _images: ReadsImages | None
 
     def __init__(self, vllm_config: VllmConfig, device: torch.device) -> None:
         super().__init__(vllm_config, device)
@@ -52,13 +54,20 @@ class Speculator(AscendTargetDependentARSpeculator):
         self.options = Options.parse(vllm_config.additional_config)
         self._uses_bounds = not self.options.wait_for_lengths
         self._around = Surroundings(self.vllm_config, self.draft_vllm_config)
+        decode_rows = self.max_num_reqs * (self.num_speculative_steps + 1)
+        self._most_rows = max(self.max_num_tokens, decode_rows)
 
     # Set-up, in the order of the runner's calls.
 
     def load_model(self, target_model: nn.Module) -> None:
         super().load_model(target_model)
-        self.supports_mm_inputs, self.inputs_embeds = False, None  # these drafts read ids alone
         self._draft_model = pair.family_of(self.vllm_config)[0](self.model)
+        self.supports_mm_inputs = self.supports_mm_inputs and self.method == "mtp"
+        self.inputs_embeds = self._images = None  # the other drafts read ids alone
+        if self.supports_mm_inputs:
+            size = (self._most_rows, self.hidden_size)
+            embeds = torch.zeros(size, dtype=self.dtype, device=self.device)
+            self._draft_model = self._images = ReadsImages(self._draft_model, embeds)
         # Provisional: memory profiling comes before the KV cache.
         size = (self.max_num_reqs, -(-self.max_model_len // _USUAL_BLOCK))
         tables = (torch.zeros(size, dtype=torch.int32, device=self.device),)
@@ -97,9 +106,8 @@ class Speculator(AscendTargetDependentARSpeculator):
             layout=KVLayout(block_size),
             window=self.options.draft_window,
         )
-        rows = max(self.max_num_tokens, self.max_num_reqs * sizes.verify_width)
         widths = (target.block_tables[0].shape[1], model.state_width)
-        capacity = Shape(rows, self.max_num_reqs)
+        capacity = Shape(self._most_rows, self.max_num_reqs)
         buffers = DraftBuffers.allocate(sizes, capacity, *widths, self.dtype, self.device)
         hosted = rotary.under_target(model, turns, buffers, self.draft_model_config.uses_mrope)
         if lmhead_tp_enable():
@@ -192,7 +200,10 @@ class Speculator(AscendTargetDependentARSpeculator):
         attention = StepAttention(self._layers, scope, None if agreed.width else attn_metadata)
         setting = Setting(scope, attention, self._passes(step["num_speculative_tokens"]))
         counts = None if self._uses_bounds else batch.await_valid_counts(self.runner, plan)
-        return core.draft(plan, states, setting, agreed.decodes, counts)
+        has_images = self._images and self._images.show(step["mm_inputs"], scope.own_first_rows)
+        # No graph reads images. But data-parallel ranks must choose alike.
+        decodes = None if has_images and self.dp_size == 1 else agreed.decodes
+        return core.draft(plan, states, setting, decodes, counts)
 
     def _passes(self, drafts: int) -> int:
         """Fewer than the drafts, if the lookup is to fill the rest."""

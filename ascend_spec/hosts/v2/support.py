@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from vllm.config import ModelConfig, VllmConfig, set_current_vllm_config
 
+from ascend_spec.checkpoint.blocks import BlockConfig
 from ascend_spec.config import Options
-from ascend_spec.hosts.common import traits
-from ascend_spec.hosts.common.support import Rule, shared_limits, too_many_drafts
+from ascend_spec.hosts.common import pair, traits
+from ascend_spec.hosts.common.support import BLOCKS, Rule, causes, shared_limits, too_many_drafts
+from ascend_spec.ops.block_attention import HEAD_SIZES, BlockAttention
 
 _SPECULATORS = "vllm.v1.worker.gpu.spec_decode"
 # Ours for each of vLLM's. vllm-ascend has a table of the same kind.
@@ -26,6 +28,11 @@ OUR_BACKENDS = (
     "vllm_ascend.attention.attention_v1.AscendAttentionBackend",
     "vllm_ascend.attention.mla_v1.AscendMLABackend",
 )
+FLASH_BACKEND = "vllm_ascend.attention.flash_attention_v3.AscendFlashAttentionBackend"
+_SPARSE, _DCP = "sparse attention", "decode context parallelism"
+_FLASH = "the attention backend FA3"
+# Limits under which the host's loop drafts exactly, with our fixes.
+EXACT_IN_THE_HOSTS_LOOP = (BLOCKS, _SPARSE, _DCP, _FLASH)
 
 
 def chip() -> str:
@@ -45,31 +52,65 @@ def refusals(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
     yield is_too_many and backend(config, config.model_config) in OUR_BACKENDS, cause
     wants_kernel = Options.parse(config.additional_config).sampling_kernel
     yield wants_kernel and chip() not in ("A2", "A3"), f"the option sampling_kernel on the {chip()}"
+    if drafts_blocks_with_no_wait(config):
+        for cause in causes(_needs_to_wait(config)):
+            yield True, f'the option "wait_for_lengths": false with {cause}: leave the option out'
+
+
+def drafts_blocks_with_no_wait(config: VllmConfig) -> bool:
+    """By our kernel. FA3 reads the lengths on the device by itself."""
+    if not traits.drafts_blocks(config):
+        return False
+    is_asked = Options.parse(config.additional_config).wait_for_lengths is False
+    draft = config.speculative_config.draft_model_config
+    return is_asked and backend(config, draft) != FLASH_BACKEND
+
+
+def _needs_to_wait(config: VllmConfig) -> Iterator[Rule]:
+    spec = config.speculative_config
+    yield chip() not in ("A2", "A3"), f"the {chip()} chip"
+    yield spec.enable_adaptive_verification, "adaptive verification"
+    yield spec.kv_cache_dtype not in (None, "auto"), "kv_cache_dtype in the speculative config"
+    yield not (spec.kv_cache_dtype or has_a_plain_cache(config)), "a quantised KV cache"
+    yield from ((True, part) for part in pair.unknown_parts(config))
+    if not pair.is_known(config):
+        return
+    stored = pair.family_of(config)[1]
+    own, drafts = BlockConfig(stored, spec.method), spec.num_speculative_tokens
+    yield stored.head_size not in HEAD_SIZES, f"heads of {stored.head_size}"
+    narrowest = BlockAttention(own.rows(drafts), drafts, 1).narrowest_window
+    for window in map(own.window, range(stored.get("num_hidden_layers"))):
+        yield window and window < narrowest, f"a window of under {narrowest} tokens"
 
 
 def _speculation(config: VllmConfig) -> Iterator[Rule]:
     spec = config.speculative_config
     own, is_mtp = spec.speculator_config, spec.method == "mtp"
-    yield own.parallel_drafting, "parallel_drafting in the speculative config"
-    yield own.speculator_class not in REPLACEMENTS, f"the speculator {own.speculator_class}"
+    if traits.drafts_blocks(config):
+        yield True, BLOCKS
+    else:
+        yield own.parallel_drafting, "parallel_drafting in the speculative config"
+        yield own.speculator_class not in REPLACEMENTS, f"the speculator {own.speculator_class}"
     yield spec.draft_sample_method != "greedy" and config.watermark_config, "watermarked drafts"
-    yield (
-        is_mtp and config.model_config.supports_multimodal_inputs,
-        "an MTP layer that reads the embeddings of images (--language-model-only has none)",
-    )
     yield is_mtp and config.parallel_config.enable_eplb, "an MTP layer under --enable-eplb"
 
 
 def _attention(config: VllmConfig) -> Iterator[Rule]:
-    model, cache = config.model_config, config.cache_config.cache_dtype
-    yield traits.is_sparse(config), "sparse attention"
-    yield config.parallel_config.decode_context_parallel_size > 1, "decode context parallelism"
+    yield traits.is_sparse(config), _SPARSE
+    yield config.parallel_config.decode_context_parallel_size > 1, _DCP
     yield config.attention_config.backend, "--attention-backend"
-    quantised = (getattr(config.quant_config, f"enable_{kind}_quant", 0) for kind in ("c8", "fa"))
-    is_plain = cache in ("auto", str(model.dtype).removeprefix("torch.")) and not any(quantised)
-    yield not is_plain, "a quantised KV cache"
+    yield not (has_a_plain_cache(config) or traits.is_sparse(config)), "a quantised KV cache"
     own = backend(config, config.speculative_config.draft_model_config)
-    yield own not in OUR_BACKENDS, f"the attention backend {own}"
+    yield (
+        own not in OUR_BACKENDS,
+        _FLASH if own == FLASH_BACKEND else f"the attention backend {own}",
+    )
+
+
+def has_a_plain_cache(config: VllmConfig) -> bool:
+    plain = ("auto", str(config.model_config.dtype).removeprefix("torch."))
+    quantised = (getattr(config.quant_config, f"enable_{kind}_quant", 0) for kind in ("c8", "fa"))
+    return config.cache_config.cache_dtype in plain and not any(quantised)
 
 
 def backend(config: VllmConfig, model: ModelConfig) -> str:

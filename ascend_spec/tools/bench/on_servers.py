@@ -61,9 +61,7 @@ class Sweep:
         self._args, prompts = args, work.read_prompts(args)
         names = ("batches", "contexts", "tokens", "repeats", "temperature", "top_p")
         sizes = {name: getattr(args, name) for name in names}
-        self.results = ServerResults(
-            Work(**sizes, prompts_sha256=digest_of(prompts))
-        )
+        self.results = ServerResults(Work(**sizes, prompts_sha256=digest_of(prompts)))
         for path in args.earlier:
             self.results.add_earlier(path)
         self._contenders = [_Contender(url, args, prompts) for url in args.url]

@@ -44,7 +44,7 @@ def _judge_pair(args: Namespace) -> Verdict:
     except UnreadableCheckpoint as error:
         raise CouldNotRun(error) from None
     found = families.findings(method, pair)
-    return Verdict(found, config.format if method == "eagle3" else method)
+    return Verdict(found, families.format_of(method, config))
 
 
 def _as_line(args: Namespace) -> Line:

@@ -49,8 +49,8 @@ def _run_side(
 
 
 def _against(args: Namespace, prepared: Prepared) -> str:
-    """The host's loop is not meant to equal the reference, but its output is plain decoding's."""
-    return "plain" if prepared.limits and args.against == "reference" else args.against
+    """A loop of the host's that is not exact still gives plain decoding's output."""
+    return "plain" if not prepared.is_exact and args.against == "reference" else args.against
 
 
 def _left_out(args: Namespace, prepared: Prepared) -> list[str]:
@@ -82,7 +82,9 @@ def _run_both(args: Namespace, launch: Launch, prepared: Prepared) -> tuple[Side
     ours, replays = _run_side("ascend-spec", launch, *work)
     return (
         ours,
-        reference_side(reference, prepared.prompts, ours, Limits(prepared.max_model_len)),
+        reference_side(
+            reference, prepared.prompts, ours, Limits(prepared.max_model_len, prepared.positions)
+        ),
         replays,
     )
 

@@ -82,8 +82,24 @@ struct Floats {
 
   // exp((x - peak) * scale)
   __aicore__ inline const Floats& SetWeights(const Floats& x, float peak, float scale) const {
-    SetSum(x, -peak);
-    AscendC::Muls(lanes, lanes, scale, count);
+    SetSum(x, -peak).Times(scale);
+    AscendC::Exp(lanes, lanes, count);
+    return Done();
+  }
+
+  __aicore__ inline const Floats& Times(float factor) const {
+    AscendC::Muls(lanes, lanes, factor, count);
+    return Done();
+  }
+
+  __aicore__ inline const Floats& DivideBy(const Floats& x) const {
+    AscendC::Div(lanes, lanes, x.lanes, count);
+    return Done();
+  }
+
+  // Each lane x becomes exp(x - its own peak).
+  __aicore__ inline const Floats& ExpBelow(const Floats& peaks) const {
+    AscendC::Sub(lanes, lanes, peaks.lanes, count);
     Done();
     AscendC::Exp(lanes, lanes, count);
     return Done();

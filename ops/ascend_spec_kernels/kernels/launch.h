@@ -45,7 +45,7 @@ enum HistoryField : int32_t {
 // Each tally is of the model, and then of the lookup.
 enum Tally : int32_t { kDrafted = 0, kAccepted = 2, kTallies = 4 };
 
-enum LogitType : int32_t { kFloat32, kFloat16, kBfloat16 };
+enum FloatType : int32_t { kFloat32, kFloat16, kBfloat16 };
 
 // The settings of draw_tokens are float32 [rows, kSettings] (ops/sampling.py).
 enum Setting : int32_t {
@@ -106,10 +106,29 @@ struct DrawArgs {
   int32_t numRows;
   int32_t vocabSize;
   int32_t rowPitch;  // of the logits, in elements
-  int32_t type;      // a LogitType
+  int32_t type;      // a FloatType
   int32_t maskRows;  // 0 with no bitmask
   int32_t maskWords;
   int32_t writesKept;
+};
+
+// Pitches are in elements.
+struct JoinArgs {
+  int32_t numReqs;    // padding included
+  int32_t blockRows;  // of each request
+  int32_t drafts;     // the most that the target can have rejected
+  int32_t heads;
+  int32_t kvHeads;
+  int32_t headSize;
+  int32_t type;  // a FloatType
+  int32_t queryPitch;
+  int32_t blockSize;  // of the cache
+  int32_t blockPitch;
+  int32_t tableWidth;
+  int32_t tablePitch;
+  int32_t window;  // 0 for none
+  int32_t isCausal;
+  float scale;
 };
 
 struct AcceptBuffers {
@@ -134,11 +153,16 @@ struct DrawBuffers {
   uint8_t *logits, *settings, *bitmask, *tokens, *kept;
 };
 
+struct JoinBuffers {
+  uint8_t *query, *keys, *values, *table, *targetLengths, *lengths, *positions, *logSums, *attended;
+};
+
 // launches.cpp. Each returns the runtime's code, which is 0 if the kernel was queued.
 int LaunchAcceptTokens(void* stream, const AcceptBuffers& at, AcceptArgs args);
 int LaunchGatherVerdict(uint32_t cores, void* stream, const VerdictBuffers& at, VerdictArgs args);
 int LaunchFillMetadata(uint32_t cores, void* stream, const MetadataBuffers& at, MetadataArgs args);
 int LaunchLookupDrafts(uint32_t cores, void* stream, const LookupBuffers& at, LookupArgs args);
 int LaunchDrawTokens(uint32_t cores, void* stream, const DrawBuffers& at, DrawArgs args);
+int LaunchJoinKeys(uint32_t cores, void* stream, const JoinBuffers& at, JoinArgs args);
 
 }  // namespace ascend_spec

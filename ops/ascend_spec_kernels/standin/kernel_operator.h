@@ -15,7 +15,7 @@
 #define GM_ADDR uint8_t*
 #define KERNEL_TASK_TYPE_DEFAULT(type) static_assert(type == KERNEL_TYPE_AIV_ONLY)
 
-// Only Cast reads these.
+// Only Cast reads and writes these.
 struct half {
   uint16_t bits;
 };
@@ -250,3 +250,4 @@ void DataCacheCleanAndInvalid(const GlobalTensor<T>& tensor) {
 // These build on the tensors above.
 #include "vector_unit.h"
 #include "vector_floats.h"
+#include "vector_repeats.h"

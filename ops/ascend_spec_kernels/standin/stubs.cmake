@@ -10,7 +10,7 @@ function(standin_stubs stubs folder)
     set(given "${CMAKE_MATCH_2}")
     string(REPLACE "GM_ADDR" "void*" parameters "${given}")
     string(REGEX REPLACE "GM_ADDR ([A-Za-z]+)" "static_cast<uint8_t*>(\\1)" arguments "${given}")
-    string(REPLACE "int32_t " "" arguments "${arguments}")
+    string(REGEX REPLACE "(int32_t|float) " "" arguments "${arguments}")
     set(stub "extern \"C\" uint32_t aclrtlaunch_${name}(uint32_t cores, void*, ${parameters})")
     file(WRITE ${folder}/aclrtlaunch_${name}.h "#include <stdint.h>\n${stub};\n")
     file(WRITE ${folder}/${name}.cpp "#include \"${source}\"\n${stub} {\n"

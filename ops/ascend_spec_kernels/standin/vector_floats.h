@@ -25,11 +25,25 @@ inline float Widened(half x) {
   return x.bits >> 15 ? -size : size;
 }
 
+// To the nearest, and a tie to the even one.
+inline void Round(float x, bfloat16_t& to) {
+  uint32_t bits;
+  std::memcpy(&bits, &x, sizeof bits);
+  to.bits = std::isnan(x) ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+inline void Round(float x, half& to) {
+  const float size = std::min(std::fabs(x), 65536.0f);
+  const int exponent = size < 0x1p-14f ? -14 : std::ilogb(size);
+  const int digits = std::isnan(x) ? 0 : std::lrint(std::ldexp(size, 10 - exponent));
+  to.bits = std::isnan(x) ? 0x7E00 : std::signbit(x) << 15 | (((exponent + 14) << 10) + digits);
+}
+
 }  // namespace standin
 
 namespace AscendC {
 
-enum class CMPMODE { GT, GE, EQ };
+enum class CMPMODE { GT, GE, EQ, LE };
 enum class SELMODE { VSEL_TENSOR_SCALAR_MODE };
 
 struct GatherMaskParams {
@@ -51,18 +65,39 @@ void Cast(const LocalTensor<float>& to, const LocalTensor<Narrow>& from, const R
   instruction.Write([&](size_t i) { return standin::Widened(x[i]); });
 }
 
+template <typename Narrow, typename = decltype(standin::Widened(Narrow{}))>
+void Cast(const LocalTensor<Narrow>& to, const LocalTensor<float>& from, const RoundMode& mode,
+          const uint32_t count) {
+  standin::Require(mode == RoundMode::CAST_RINT, "only CAST_RINT narrows to both half types");
+  standin::Require(count * sizeof(float) <= 255 * 256, "a vector count is out of range");
+  const auto bits = to.template ReinterpretCast<uint16_t>();
+  standin::Instruction<uint16_t> instruction(bits, count);
+  const float* x = instruction.Source(from, count, false);
+  instruction.Write([&](size_t i) {
+    Narrow rounded;
+    standin::Round(x[i], rounded);
+    return rounded.bits;
+  });
+}
+
+inline void Div(const LocalTensor<float>& to, const LocalTensor<float>& a,
+                const LocalTensor<float>& b, const int32_t& count) {
+  standin::WithVector(to, a, b, count, [](float x, float y) { return x / y; });
+}
+
 inline void CompareScalar(const LocalTensor<uint8_t>& to, const LocalTensor<float>& from,
                           const float value, CMPMODE mode, uint32_t count) {
   standin::Require(count * sizeof(float) % 256 == 0, "a comparison takes multiples of 256 bytes");
   standin::Require(count * sizeof(float) <= 255 * 256, "a vector count is out of range");
   standin::Instruction<uint8_t> instruction(to, count / 8);
   const float* x = instruction.Source(from, count, false);
-  const bool takesAbove = mode != CMPMODE::EQ, takesEqual = mode != CMPMODE::GT;
+  const bool takesAbove = mode == CMPMODE::GT || mode == CMPMODE::GE;
   instruction.Write([&](size_t byte) {
     int bits = 0;
     for (int bit = 0; bit < 8; ++bit) {
       const float own = x[8 * byte + bit];
-      bits |= ((takesAbove && own > value) || (takesEqual && own == value)) << bit;
+      const bool isBeyond = takesAbove ? own > value : mode == CMPMODE::LE && own < value;
+      bits |= (isBeyond || (mode != CMPMODE::GT && own == value)) << bit;
     }
     return bits;
   });

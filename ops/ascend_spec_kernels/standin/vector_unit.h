@@ -75,7 +75,7 @@ void WithVector(const Local<T>& to, const Local<T>& a, const Local<T>& b, int32_
 
 namespace AscendC {
 
-enum class RoundMode { CAST_NONE };
+enum class RoundMode { CAST_NONE, CAST_RINT };
 
 #define STANDIN_WITH_SCALAR(Name, result)                                                        \
   template <typename T>                                                                          \

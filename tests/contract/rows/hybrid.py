@@ -5,18 +5,19 @@ from dataclasses import dataclass
 import torch
 from transformers import AutoModelForImageTextToText, Qwen2VLImageProcessor
 
+from ascend_spec.reference.dense import layer_inputs
 from ascend_spec.reference.qwen3_next_mtp import DenseQwen3NextMtp
 from tests.contract.rows.dense import DCP, DEFAULT_MODE, EAGER, NOTHING, SYNC
 from tests.contract.rows.experts import DP, FLASHCOMM
 from tests.contract.rows.quantised import Quantised
-from tests.harness.engine import BLOCK, Setup
+from tests.harness.engine import BLOCK, RUNNER_V2, Setup
 from tests.harness.images import pictures, rotary_positions
 from tests.models.qwen3_next import STATE_GROUPS
 from tests.models.qwen3_vl import IMAGE, PICTURES
 
 
 class WithImages(DenseQwen3NextMtp):
-    """The draft embeds an image's tokens as any others, but at the image's positions."""
+    """On 0.23 the draft embeds an image's tokens as any others, but at the image's positions."""
 
     def __init__(self, target, draft):
         super().__init__(target, draft)
@@ -26,17 +27,26 @@ class WithImages(DenseQwen3NextMtp):
     def run_target(self, tokens):
         if IMAGE not in tokens:
             return super().run_target(tokens)
-        states = self._whole(
-            torch.tensor([tokens]),
-            position_ids=rotary_positions(tokens, len(tokens))[:, None],
-            use_cache=False,
-            **Qwen2VLImageProcessor(**PICTURES)(images=pictures(tokens), return_tensors="pt"),
-        ).last_hidden_state[0]
+        with layer_inputs(self._whole.language_model) as inputs:
+            states = self._whole(
+                torch.tensor([tokens]),
+                position_ids=rotary_positions(tokens, len(tokens))[:, None],
+                use_cache=False,
+                **Qwen2VLImageProcessor(**PICTURES)(images=pictures(tokens), return_tensors="pt"),
+            ).last_hidden_state[0]
+        self._embeds = inputs[0]
         return self.target.lm_head(states), states
 
     def draft(self, tokens, *args):
         self._tokens = tokens
         return super().draft(tokens, *args)
+
+    def _embed(self, ids):
+        embeds = super()._embed(ids)
+        if RUNNER_V2 and IMAGE in self._tokens:
+            rows = [at for at, token in enumerate(self._tokens[1:]) if token == IMAGE]
+            embeds[rows] = self._embeds[1:][rows]
+        return embeds
 
     def _positions(self, rows):
         return rotary_positions(self._tokens, rows)[:, None]

@@ -11,7 +11,7 @@ from vllm.config import VllmConfig
 
 from ascend_spec.config import Options
 from ascend_spec.hosts.common import traits
-from ascend_spec.hosts.common.support import Rule, shared_limits, too_many_drafts
+from ascend_spec.hosts.common.support import BLOCKS, Rule, shared_limits, too_many_drafts
 from ascend_spec.hosts.v1.verifier.refusals import we_verify
 
 ONLY_VALUES = {
@@ -21,6 +21,7 @@ ONLY_VALUES = {
     "attention_backend": None,
     "moe_backend": None,
 }
+EXACT_IN_THE_HOSTS_LOOP = ()  # limits
 
 
 def chip() -> str:
@@ -30,17 +31,24 @@ def chip() -> str:
 
 
 def limits(config: VllmConfig) -> Iterator[Rule]:
+    if traits.drafts_blocks(config):
+        yield True, BLOCKS
+        return
     yield from shared_limits(config, ONLY_VALUES)
+    yield config.parallel_config.pipeline_parallel_size > 1, "--pipeline-parallel-size above 1"
     yield from _of_all_topics("limits", config)
 
 
 def refusals(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
     """Most are known of the A2 and A3 alone. Other chips have other ops."""
-    has_kernels = chip() in ("A2", "A3")
+    has_kernels, options = chip() in ("A2", "A3"), Options.parse(config.additional_config)
     yield (
-        Options.parse(config.additional_config).sampling_kernel
-        and not (has_kernels and we_verify(config)),
+        options.sampling_kernel and not (has_kernels and we_verify(config)),
         "the option sampling_kernel here, since it needs an A2 or A3 and ascend-spec's verifier",
+    )
+    yield (
+        traits.drafts_blocks(config) and options.wait_for_lengths is False,
+        'the option "wait_for_lengths": false with a block draft, which needs vllm-ascend 0.35',
     )
     if not has_kernels:
         return

@@ -18,9 +18,7 @@ RELIES_ON = ("vllm_ascend.attention.mla_v1:AscendMLAImpl._forward_prefill",)
 
 
 def is_needed(config: VllmConfig) -> bool:
-    """Under DCP the backend attends to a prompt in another way."""
-    is_whole = config.parallel_config.decode_context_parallel_size == 1
-    return traits.has_latents(config) and config.model_config.dtype != torch.bfloat16 and is_whole
+    return traits.has_latents(config) and config.model_config.dtype != torch.bfloat16
 
 
 def apply_to_runner(runner: Runner) -> None:
