@@ -100,16 +100,16 @@ class Server:
         return sum(self.totals("ascend_spec_draft_steps_total", mode=mode))
 
 
-def target_folder() -> str:
+def target_folder(model: str = TARGET) -> str:
     """Fetched file by file. vLLM would list a commit's files, which some mirrors cannot."""
-    paths = [hf_hub_download(TARGET, name) for name in _TARGET_FILES]
+    paths = [hf_hub_download(model, name) for name in _TARGET_FILES]
     return str(Path(paths[0]).parent)
 
 
 def _serve_words(
-    target: str, draft: Path, flags: Sequence[str], plugin: bool, positions: int
+    target: str, draft: Path, flags: Sequence[str], plugin: bool, positions: int, method: str
 ) -> list[str]:
-    speculation = {"method": "eagle3", "model": str(draft), "num_speculative_tokens": positions}
+    speculation = {"method": method, "model": str(draft), "num_speculative_tokens": positions}
     return [
         target,
         *(("--speculative-config", json.dumps(speculation)) if positions else ()),
@@ -131,10 +131,12 @@ def serve(
     plugin: bool = True,
     on_wait: Callable[[], object] = lambda: None,
     positions: int = POSITIONS,  # 0 is no speculation
+    method: str = "eagle3",
 ) -> Iterator[Server]:
     if target == TARGET:
         target, flags = target_folder(), ["--served-model-name", TARGET, *flags]
-    with running(_serve_words(target, draft, flags, plugin, positions), log, on_wait) as server:
+    words = _serve_words(target, draft, flags, plugin, positions, method)
+    with running(words, log, on_wait) as server:
         yield server
 
 

@@ -27,6 +27,7 @@ ON_BOTH_HOSTS = (
     "hardware_path/test_serve.py",
     "ops/test_join_kernel.py",
     "test_support_table.py",
+    "tools/test_guide.py",
     "hosts/test_pins.py",
     "hosts/test_server_fixes.py",
 )

@@ -38,8 +38,8 @@ def test_the_commands_take_their_flags(line):
 def test_the_options_and_their_defaults():
     given = {"enabled": True, "audit": True, "wait_for_lengths": True, "draft_window": 64}
     assert given.items() <= vars(Options.parse({"ascend_spec": given})).items()
-    defaults = {"enabled": False, "audit": False, "wait_for_lengths": False, "draft_window": None}
-    assert defaults.items() <= vars(Options.parse({})).items()
+    defaults = vars(Options.parse({}))
+    assert not any(defaults[name] for name in given)
 
 
 def test_the_stats():

@@ -71,4 +71,6 @@ def stored_embedding(folder: Path) -> Stored | None:
 
 
 def has_sparse_attention(config: dict[str, object]) -> bool:
-    return "index_topk" in config or "compress_ratios" in config
+    """Those of DeepSeek-V3.2 and V4, and MiniMax-M3's in its two spellings."""
+    keys = ("index_topk", "compress_ratios", "sparse_attention_config", "index_topk_blocks")
+    return any(key in config for key in keys)

@@ -82,6 +82,7 @@ class Prepared:
     positions: int = 0  # K
     is_exact: bool = True  # whether the drafts are meant to equal the dense reference's
     adapts: bool = False  # whether each step chooses its K
+    waits_by_default: bool = False  # a block draft's, unless the launch says `wait_for_lengths`
 
     @property
     def must_replay(self) -> bool:

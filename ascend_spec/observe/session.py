@@ -17,7 +17,7 @@ from vllm.utils.network_utils import get_open_port
 from vllm.v1.core.sched.scheduler import Scheduler
 
 from ascend_spec.config import Options
-from ascend_spec.hosts.common import adapter, engines, who_drafts
+from ascend_spec.hosts.common import adapter, engines, traits, who_drafts
 from ascend_spec.observe import verdict
 from ascend_spec.observe.arguments import engine_arguments, wants_graphs
 from ascend_spec.observe.runs import (
@@ -56,14 +56,14 @@ def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
     for prompt, ids in zip(prompts, encoded, strict=True):
         prompt.check_fits(len(ids), max_tokens, model.max_model_len)
     dtype = str(model.dtype).removeprefix("torch.")
-    window = Options.parse(config.additional_config).draft_window
+    options = Options.parse(config.additional_config)
     decision = who_drafts.decide(config)
     return Prepared(
         encoded,
         dtype,
         model.max_model_len,
         graphs,
-        window,
+        options.draft_window,
         model.get_total_num_hidden_layers(),
         bool(model.quantization),
         given_overrides,  # type: ignore[arg-type]
@@ -71,6 +71,7 @@ def prepare(launch: Launch, prompts: list[Prompt], max_tokens: int) -> Prepared:
         decision.positions,
         decision.is_exact,
         decision.options["adaptive"],
+        traits.drafts_blocks(config) and options.wait_for_lengths is None,
     )
 
 

@@ -96,10 +96,10 @@ def _adding(bias: Tensor) -> Callable[[nn.Module, object, Tensor], Tensor]:
 
 
 def _find(model: PreTrainedModel, name: str) -> nn.Module | None:
-    """None for a part of an MTP layer or an encoder that the model was loaded without."""
+    """None for a part of an MTP layer, an indexer or an encoder that the model lacks."""
     layer = re.search(r"layers\.(\d+)\.", name)
     depth = model.config.get_text_config().num_hidden_layers
-    if "mtp" in name or (layer and int(layer[1]) >= depth):
+    if "mtp" in name or ".indexer." in name or (layer and int(layer[1]) >= depth):
         return None
     if model.config is model.config.get_text_config():  # Qwen3.5 is loaded without its encoder
         if name.startswith("model.visual."):

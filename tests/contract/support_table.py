@@ -9,9 +9,11 @@ from pathlib import Path
 
 from ascend_spec.hosts.common.tested import TABLE
 from tests.contract.rows import BY_RELEASE
+from tests.contract.rows.blocks import DFLASH, NO_WAIT, Blocks, HybridBlocks, SparseBlocks
 from tests.contract.rows.dense import MTP, NOTHING
 from tests.contract.rows.experts import DEEPSEEK, GLM, MINIMAX, QWEN
 from tests.contract.rows.hybrid import Hybrid
+from tests.contract.rows.runner_v2 import DECODE_NODES
 from tests.contract.rows.sliding import Sliding
 from tests.contract.rows.sparse import Sparse
 from tests.harness.engine import BLOCK, Setup
@@ -35,19 +37,26 @@ MODELS = {
     "Kimi-K2, K2.5": [Setup(family="deepseek_v3"), WithImages(family="kimi_k25")],
     "Mistral": [Sliding()],
     "gpt-oss": [Sliding(family="gpt_oss")],
+    "Qwen3, with a block draft": [Blocks(**DFLASH), Blocks()],
+    "Qwen3.5, with a block draft": [HybridBlocks()],
+    "GLM-5, with a block draft": [SparseBlocks(**NO_WAIT)],
 }
 # For each column: what to launch it with, and whether a set-up has it.
 FEATURES = {
-    "One card": ({}, lambda s: s.tp * s.dp * s.pcp == 1),
+    "One card": ({}, lambda s: s.tp * s.dp * s.pcp * s.pp == 1),
     "TP": ({"tp": 2}, lambda s: s.tp > 1),
     "DP, EP": ({"dp": 2, "ep": True}, lambda s: s.dp > 1 and s.ep),
     "FlashComm": ({"tp": 2, "ep": True, "ascend": "flashcomm"}, lambda s: s.ascend == "flashcomm"),
     "PCP": ({"pcp": 2}, lambda s: s.pcp > 1),
     "DCP": ({"tp": 2, "dcp": 2, "kv_heads": 1, "interleave": BLOCK}, lambda s: s.dcp > 1),
+    "PP": ({"pp": 2}, lambda s: s.pp > 1),
     "Quantised": ({"dtype": "bfloat16"}, lambda s: hasattr(s, "weights")),
     "KV transfer": ({"role": "consumer"}, lambda s: s.role),
 }
-COLUMNS = {"0.23.0": [*FEATURES], "0.35.0": [name for name in FEATURES if name != "FlashComm"]}
+COLUMNS = {
+    release: [name for name in FEATURES if name != absent]
+    for release, absent in (("0.23.0", "PP"), ("0.35.0", "FlashComm"))
+}
 # What config.json calls a tiny target, where that is not the name of its family.
 MODEL_TYPES = {
     ("glm4_moe", "lite"): "glm4_moe_lite",
@@ -56,16 +65,20 @@ MODEL_TYPES = {
     ("qwen3_5", "moe"): "qwen3_5_moe",
     ("qwen3_omni", ""): "qwen3_omni_moe",
 }
-TESTED = ("CI", "sweep")
+# The word of a tested cell, and that which it would have with no test.
+TESTED = {"CI": "untested", "sweep": "untested"}
+TESTED |= {f"host, {word}": "host's loop" for word in TESTED}
 
 
 def _engines(release):
     """With the words of the tests that CI gives each."""
-    from tests.hosts.test_hand_over import DECODE_NODES
+    from tests.hosts import test_hand_over
 
-    nodes = {node.values[0]: _is_in_ci(node) for node in DECODE_NODES}
+    if release == "0.35.0":
+        return BY_RELEASE[release] | DECODE_NODES
+    nodes = {node.values[0]: _is_in_ci(node) for node in test_hand_over.DECODE_NODES}
     over_mooncake = dict.fromkeys([Sparse(role="consumer"), Hybrid(role="consumer")], NOTHING)
-    return BY_RELEASE[release] | (nodes | over_mooncake if release == "0.23.0" else {})
+    return BY_RELEASE[release] | nodes | over_mooncake
 
 
 def _is_in_ci(node):
@@ -89,14 +102,14 @@ def tested_json():
 
 
 def coverage(release, model, feature):
-    """ "CI", "sweep" or None."""
+    """A key of TESTED, or None. Where both drafters are tested, it is ours that counts."""
     kinds = {(own.method, own.family) for own in MODELS[model]}
-    found = [
-        bool(in_ci)
+    found = {
+        "host, " * (release == "0.35.0" and not setup.is_ours_on_v2) + ("CI" if in_ci else "sweep")
         for setup, in_ci in _engines(release).items()
         if (setup.method, setup.family) in kinds and FEATURES[feature][1](setup)
-    ]
-    return TESTED[not any(found)] if found else None
+    }
+    return next((word for word in TESTED if word in found), None)
 
 
 def _table_pattern(release):
@@ -116,7 +129,7 @@ def page():
     for release, columns in COLUMNS.items():
         lines = [["Target", "Draft", *columns], ["---"] * (2 + len(columns))]
         for model, old in documented(release).items():
-            kept = {name: "untested" if old[name] in TESTED else old[name] for name in columns}
+            kept = {name: TESTED.get(old[name], old[name]) for name in columns}
             cells = [coverage(release, model, name) or kept[name] for name in columns]
             lines.append([model, old["Draft"], *cells])
         table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)

@@ -38,7 +38,8 @@ def test_context_parallelism_is_covered_pairwise():
 
 
 def test_every_method_has_a_row_in_ci():
-    assert {setup.method for setup, names in ROWS.items() if names} == set(families.methods())
+    known = set(families.methods()) - (set() if RUNNER_V2 else {"dflash", "dspark"})
+    assert {setup.method for setup, names in ROWS.items() if names} == known
 
 
 def assert_provoked(workload, run, setup):
@@ -98,7 +99,7 @@ def test_drafts_are_exact(bench, workload):
         assert len(step["agreements"]) == (not step["replayed"])  # of data-parallel ranks
 
 
-@on_rows(lambda setup: setup.replays_drafts and setup.dtype == "float32")
+@on_rows(lambda setup: setup.is_ours and setup.replays_drafts and setup.dtype == "float32")
 def test_the_graph_gives_what_eager_steps_do(bench):
     requests = [Request(workloads.prompt(5 + i, i), 8 - i, arrives_at=i) for i in range(3)]
     graph = bench.engine.generate(requests)
@@ -112,7 +113,7 @@ def test_the_graph_gives_what_eager_steps_do(bench):
             np.testing.assert_allclose(one["logits"], other["logits"], atol=TOLERANCE["float32"])
 
 
-@on_rows(lambda setup: setup.pcp == 1)  # the host refuses PCP with data parallelism
+@on_rows(lambda setup: setup.pcp == setup.pp == 1)  # the host refuses PCP with data parallelism
 def test_an_idle_data_parallel_step_agrees_as_a_busy_one_and_writes_no_kv(bench):
     bench.engine.generate([Request(workloads.prompt(length), 6) for length in (9, 40, 60)])
     before = bench.engine.call("kv_digest")

@@ -13,7 +13,7 @@ EAGER_OPS = {
 }
 
 
-@on_rows(lambda setup: setup.replays_drafts)
+@on_rows(lambda setup: setup.is_ours and setup.replays_drafts)
 def test_a_replayed_step_costs_the_host_little(bench):  # noqa: F811
     setup, expected = bench.setup, dict(EAGER_OPS)
     if RUNNER_V2 or not setup.asynchronous:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 # These name one response or one server. The ranks of two nearly equal logprobs can swap.
 INCIDENTAL = {"id", "item_id", "call_id", "request_id", "created", "created_at"}
 INCIDENTAL |= {"system_fingerprint", "signature", "rank"}
-INCIDENTAL |= {"cached_tokens", "cached_tokens_per_turn"}  # these tell of other requests
+# These tell of other requests.
+INCIDENTAL |= {"cached_tokens", "cache_write_tokens", "cached_tokens_per_turn"}
 TOLERANCE = 1e-3
 RULED_OUT = -9999.0  # how a logprob of minus infinity is written
 

@@ -46,6 +46,8 @@ class Launch:
     asynchronous: bool = True
     policy: str = "priority"
     pcp: int = 1
+    method: str = "eagle3"
+    state_groups: int = 0  # of a hybrid target
 
     @classmethod
     def draw(cls, seed, pcp):
@@ -71,6 +73,11 @@ class Launch:
         """Its rows, while it decodes."""
         return self.max_num_seqs * (self.k + 1)
 
+    @property
+    def blocks(self):
+        """One of keys for each request, and vLLM's spare one. So growing means preemption."""
+        return max(self.max_num_seqs, 3) + 1 + self.state_groups * (self.full_batch + 1)
+
     def flags(self):
         graphs = {"cudagraph_mode": self.mode}
         if self.capture_sizes:
@@ -82,8 +89,7 @@ class Launch:
             "max-num-seqs": self.max_num_seqs,
             "max-num-batched-tokens": self.token_budget,
             "block-size": self.block_size,
-            # A block for each request and one that vLLM keeps, so that growing means preemption.
-            "num-gpu-blocks-override": max(self.max_num_seqs, 3) + 1,
+            "num-gpu-blocks-override": self.blocks,
             "compilation-config": json.dumps(graphs),
             "scheduling-policy": self.policy,
             "prefill-context-parallel-size": self.pcp,
@@ -106,7 +112,7 @@ class Launch:
     @contextmanager
     def serve(self, pair, log):
         target, draft = pair
-        options = {"plugin": self.k > 0, "positions": self.k}
+        options = {"plugin": self.k > 0, "positions": self.k, "method": self.method}
         with (
             patch.dict(os.environ, ENVIRONMENT),
             serve(log, self.flags(), str(target), draft, **options) as server,

@@ -7,16 +7,20 @@ ours. So is one whose grammar the plain server would refuse.
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import httpx
 import psutil
 import pytest
 
+from tests.contract.rows.blocks import Blocks
+from tests.contract.rows.hybrid import Hybrid
 from tests.differential.answers import difference
 from tests.differential.cases import COMPLETIONS, Case, draw_cases
 from tests.differential.launches import PLAIN, Launch, chatting_copy
 from tests.differential.traffic import DISTURBANCES, Crowd, ask_alone
 from tests.harness.engine import RUNNER_V2, Setup
+from tests.models.qwen3_next import STATE_GROUPS
 
 pytestmark = [pytest.mark.emulated, pytest.mark.xdist_group("differential")]  # it needs float32
 
@@ -52,9 +56,9 @@ def without_a_tie(server, case):
 
 
 class Records:
-    def __init__(self, count, pair, log):
+    def __init__(self, count, pair, log, plain=PLAIN):
         self.cases, self._answers = draw_cases(count), {}
-        with PLAIN.serve(pair, log) as server:
+        with plain.serve(pair, log) as server:
             self._record(server, needs_plugin=False)
 
     def _record(self, server, needs_plugin):
@@ -106,6 +110,7 @@ def run(launch, pair, records, count, log, gap):
                 server.totals("ascend_spec_draft_steps_total", capture_size=str(launch.full_batch))
             ),
         )
+        print(server.scrape().by("drafts", "ascend_spec_steps_by_drafts_total"))
     assert server.process.wait(timeout=10) == 0  # it was asked to stop
     device, host = zip(*readings, strict=True)
     print(launch, dict(counts), f"device bytes {device}, host MiB {[h >> 20 for h in host]}")
@@ -135,3 +140,30 @@ def records(pair, tmp_path_factory):
 def test_a_long_run(pair, records, tmp_path, seed, pcp):
     count = LONG_RUN // LONG_RUN_LAUNCHES
     run(Launch.draw(seed, pcp), pair, records, count, tmp_path / "log", gap=60)
+
+
+DEFAULTS = Launch(k=3, max_num_seqs=12, token_budget=256, mode="FULL_AND_PIECEWISE")
+on_the_newer_host = pytest.mark.skipif(not RUNNER_V2, reason="these defaults are those of 0.35")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+@on_the_newer_host
+@pytest.mark.parametrize(
+    "launch",
+    [DEFAULTS, replace(DEFAULTS, pcp=2), replace(DEFAULTS, method="dspark", k=7)],
+    ids=["one_rank", "pcp2", "dspark"],
+)
+def test_the_defaults(pair, records, tiny_pair, tmp_path, launch):
+    draft = tiny_pair(Blocks(family="llama"))[1] if launch.method == "dspark" else pair[1]
+    run(launch, (pair[0], draft), records, 2000, tmp_path / "log", gap=60)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(7200)
+@on_the_newer_host
+def test_the_defaults_with_a_hybrid_target(tiny_pair, tmp_path):
+    target = chatting_copy(tiny_pair(Hybrid())[0], tmp_path / "target")
+    own = {"method": "mtp", "state_groups": STATE_GROUPS}
+    records = Records(125, (target, target), tmp_path / "plain.log", replace(PLAIN, **own))
+    run(replace(DEFAULTS, **own), (target, target), records, 2000, tmp_path / "log", gap=60)

@@ -100,8 +100,12 @@ class Setup:
     @property
     def is_ours(self):
         """Whether our drafter drafts, and not the host's loop."""
+        return self.is_ours_on_v2 or not RUNNER_V2
+
+    @property
+    def is_ours_on_v2(self):
         has_flash = self.family == "qwen3" and self.chip == "A3" and self.dtype != "float32"
-        return not (RUNNER_V2 and (self.dcp > 1 or has_flash or self.family == "deepseek_v32"))
+        return not (self.dcp > 1 or has_flash or self.family == "deepseek_v32")
 
     @property
     def replays_drafts(self):

@@ -41,3 +41,9 @@ def local_prefix_hit(bench, plain=None):
     tokens = prompt(2 * bench.setup.span + 44)
     run = assert_no_phantom_drafts(bench, [Request(tokens, 4), Request(tokens, 4, arrives_at=12)])
     assert run.cached_tokens[1] == bench.setup.span
+
+
+def end_as_the_prefill_node_would(bench, requests):
+    """For a hybrid it leaves out the last token, and drafts from the one that it samples."""
+    for request in requests:
+        request.prompt[-1] = int(bench.reference.run_target(request.prompt[:-1])[0][-1].argmax())

@@ -4,10 +4,16 @@ As with Mooncake, the prefill node leaves out the prompt's last token, and the d
 """
 
 import torch
+from torch.utils._pytree import tree_leaves
 from vllm.distributed.kv_transfer.kv_connector.v1.base import SupportsHMA
 from vllm.v1.kv_cache_interface import MambaSpec
 
 from tests.harness.connector import FileConnector, Transfer, _key
+from tests.harness.engine import RUNNER_V2
+
+
+def _holds_states(group):
+    return isinstance(group.distinct_specs[0] if RUNNER_V2 else group.kv_cache_spec, MambaSpec)
 
 
 class StateConnector(FileConnector, SupportsHMA):
@@ -41,7 +47,7 @@ class StateConnector(FileConnector, SupportsHMA):
     def _transfer(self, request, block_ids, tokens):
         """Of a group of states, the first slot alone."""
         blocks = [
-            ids[: 1 if isinstance(group.kv_cache_spec, MambaSpec) else -(-tokens // self.span)]
+            ids[: 1 if _holds_states(group) else -(-tokens // self.span)]
             for group, ids in zip(self.groups, block_ids, strict=True)
         ]
         name = request.request_id
@@ -56,8 +62,8 @@ class StateConnector(FileConnector, SupportsHMA):
 
     def _pages(self, transfer):
         for group, ids in zip(self.groups, transfer.blocks, strict=True):
-            for cache in (cache for name in group.layer_names for cache in self.caches[name]):
-                yield from (cache.view(self.blocks, -1)[block] for block in ids)
+            for cache in tree_leaves([self.caches[name] for name in group.layer_names]):
+                yield from (cache.unflatten(0, (self.blocks, -1))[block] for block in ids)
 
     def _save(self, transfer, path):
         torch.save([page.cpu() for page in self._pages(transfer)], path)

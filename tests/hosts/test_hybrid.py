@@ -191,13 +191,9 @@ def after_images(bench):
 
 
 def handed_over(bench):
-    """The later requests join a batch that is decoding.
-
-    The prefill node's last draft key follows the token that it sampled, so the prompts end in that.
-    """
+    """The later requests join a batch that is decoding."""
     requests = hand_over.handed_over(bench.setup, "async")
-    for request in requests:
-        request.prompt[-1] = int(bench.reference.run_target(request.prompt[:-1])[0][-1].argmax())
+    hand_over.end_as_the_prefill_node_would(bench, requests)
     run = bench.run_exactly(requests)
     for step, row in hand_over.first_rows(run):
         assert step["scheduled"][row] == bench.setup.k + 1

@@ -45,6 +45,7 @@ def _turned_back(rows):
 
 def _first_layer(embedding, head, from_anchor):
     """Each map is a least-squares fit, and gives the mask nothing."""
+    embedding, head = embedding[:VOCAB], head[:VOCAB]  # without the tokens for images
     successor, tokens, maps = (embedding @ head.T).argmax(-1), torch.arange(VOCAB), []
     weights = torch.ones(VOCAB, 1).index_fill(0, torch.tensor(MASK), 100)
     for back in range(HEADS):
@@ -86,9 +87,9 @@ def _of_dflash2():
     return own
 
 
-def _of_dspark(vocabulary):
+def _of_dspark(whole, vocabulary):
     return {
-        "markov_head.markov_w1.weight": torch.randn(VOCAB, RANK),
+        "markov_head.markov_w1.weight": torch.randn(whole, RANK),
         "markov_head.markov_w2.weight": _random(vocabulary, RANK, 0.5),
         "confidence_head.proj.weight": _random(1, WIDTH + RANK),
         "confidence_head.proj.bias": torch.zeros(1),
@@ -105,7 +106,7 @@ def _config(kind, depth, slides):
     own["layer_types"] = ["full_attention", "sliding_attention" if slides else "full_attention"]
     if slides:
         own |= {"sliding_window": WINDOW, "use_sliding_window": True}
-    sizes = {"hidden_size": WIDTH, "intermediate_size": WIDTH, "vocab_size": VOCAB}
+    sizes = {"hidden_size": WIDTH, "intermediate_size": WIDTH}
     sizes |= {"num_attention_heads": HEADS, "num_key_value_heads": KV_HEADS, "attention_bias": True}
     sizes |= {"num_hidden_layers": 2, "max_window_layers": 2, "num_target_layers": depth}
     others = {"max_position_embeddings": 128, "bos_token_id": None, "eos_token_id": None}
@@ -139,10 +140,11 @@ def save_draft(folder, target, kind, speculators=False, slides=False):
     torch.manual_seed(0)
     embedding, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
     config = _config(kind, model.config.get_text_config().num_hidden_layers, slides)
+    config["vocab_size"] = len(head)
     weights = _weights(embedding, head, from_anchor=kind == "dspark" and not speculators)
     if kind != "dflash":
-        vocabulary = DRAFT_VOCAB if speculators else VOCAB
-        weights |= _of_dspark(vocabulary) if kind == "dspark" else _of_dflash2()
+        vocabulary = DRAFT_VOCAB if speculators else len(head)
+        weights |= _of_dspark(len(head), vocabulary) if kind == "dspark" else _of_dflash2()
     if speculators:
         config, ids = _as_speculators(config, kind, target), torch.randperm(VOCAB)[:DRAFT_VOCAB]
         ids = ids.sort().values

@@ -11,6 +11,7 @@ from tests.models.experts import change_weights
 
 STATIC, DYNAMIC, FOUR_BITS = "W8A8", "W8A8_DYNAMIC", "W4A8_DYNAMIC"
 INPUT_SCALE, INPUT_OFFSET = 1 / 32, 5  # inputs have a spread of about 1, so a few are clipped
+KEPT_AS_FLOATS = ("kv_b_proj", "eh_proj", "indexer.weights_proj")
 ROTATION = "optional/quarot.safetensors"
 
 # The types of attention, of dense and shared MLPs, and of routed experts. Then the group size.
@@ -26,7 +27,7 @@ FORMATS = {
 def _kind(name, attention, mlp, experts):
     if ".experts." in name:
         return experts
-    if not name.endswith(("_proj", "_proj_with_mqa")) or name.endswith(("kv_b_proj", "eh_proj")):
+    if not name.endswith(("_proj", "_proj_with_mqa")) or name.endswith(KEPT_AS_FLOATS):
         return "FLOAT"
     return attention if "self_attn" in name else mlp
 

@@ -91,7 +91,15 @@ def distribution(installs):
 
 def test_installing_asks_for_no_part_of_the_host(distribution):
     required = [name for name in distribution.requires if "extra" not in name]
-    assert sorted(required) == ["filelock", "packaging", "pygal", "tabulate", "wrapt"]
+    assert sorted(required) == [
+        "chardetng-py",
+        "filelock",
+        "packaging",
+        "pygal",
+        "tabulate",
+        "webencodings",
+        "wrapt",
+    ]
 
 
 def test_the_wheel_carries_its_licence(distribution):

@@ -109,7 +109,7 @@ def test_a_published_model_is_served(tool, tmp_path, family):
     assert fatal_findings(tool, *pair) == []
     flags = ["--trust-remote-code", *INDEX_CACHE * (config is published.GLM5)]
     code, report = tool("check", *launch(target, speculation, *flags), "--json")
-    is_the_hosts = RUNNER_V2 and ("index_topk" in config or (mtp and "vision_config" in config))
+    is_the_hosts = RUNNER_V2 and "index_topk" in config
     assert (code, report["drafter"]) == (0, "host" if is_the_hosts else "ours"), report
 
 

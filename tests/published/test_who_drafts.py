@@ -45,7 +45,7 @@ def test_our_drafter_says_whether_a_launch_is_tested(arguments):
         == "Drafting with ascend-spec, 3 positions. This combination is tested."
     )
     transfer = Setup(role="producer")._transfer(Path(arguments["model"]))
-    assert decide(arguments | {"kv_transfer_config": transfer}).is_tested == (not RUNNER_V2)
+    assert decide(arguments | {"kv_transfer_config": transfer}).is_tested
 
 
 def test_every_limit_is_named(arguments):
@@ -120,7 +120,7 @@ def test_the_hosts_loop_drafts_and_is_counted(open_bench):
     [
         replace(EVERY_LAYER, k=0),  # the host alone would attend to one key too many
         pytest.param(Setup(k=0, pcp=2), marks=pytest.mark.slow),
-        *[pytest.param(Hybrid(k=0), marks=pytest.mark.slow)] * (not RUNNER_V2),
+        pytest.param(Hybrid(k=0), marks=pytest.mark.slow),
     ],
     ids=str,
 )
@@ -160,3 +160,11 @@ def test_compare_says_what_it_leaves_out_of_the_hosts_loop(tool, pair):
     code, result = tool("compare", *flags, *size, "--against", "reference", "--json")
     assert (code, result["against"], result["equal_outputs"]) == (0, "plain", 2), result
     assert "the dense reference" in result["left_out"][0]
+
+
+@pytest.mark.parametrize("key", ["sparse_attention_config", "index_topk_blocks", "compress_ratios"])
+def test_a_target_with_another_sparse_attention_is_left_to_the_host_at_a_fixed_k(arguments, key):
+    del arguments["additional_config"]["ascend_spec"]["adaptive"]
+    decision = decide(arguments | {"hf_overrides": {key: None}})
+    assert "sparse or compressed attention" in decision.limits[0]
+    assert not decision.options["adaptive"]

@@ -10,12 +10,16 @@ import pytest
 
 from ascend_spec.core.depths import Depth
 from tests.contract.rows.dense import DEFAULT_MODE, EAGER, MTP, SYNC
-from tests.contract.rows.experts import DEEPSEEK, QWEN
+from tests.contract.rows.experts import DEEPSEEK, GLM, QWEN
+from tests.contract.rows.hybrid import MOE, QWEN3_5, Hybrid
+from tests.contract.rows.quantised import W8A8, Quantised
+from tests.contract.rows.runner_v2 import CACHING, FLASH, GLM_5
 from tests.contract.rows.sliding import Sliding
+from tests.contract.rows.sparse import INT8, Sparse
 from tests.harness import lossless, workloads
 from tests.harness.compare import assert_output_is_the_targets, drafts_by_request
 from tests.harness.defaults import Adaptive, steer, with_defaults
-from tests.harness.engine import Request, grouped
+from tests.harness.engine import BLOCK, Request, grouped
 from tests.harness.images import WithImages
 from tests.harness.workloads import prompt
 from tests.hosts.test_lookup import looping, quoting
@@ -65,6 +69,14 @@ def test_drafts_are_exact_whatever_the_depths(bench, workload):
         slow(Adaptive(**MTP, audit=True, wait_for_lengths=True)),
         slow(Adaptive(**QWEN, tp=2, ep=True)),
         slow(Adaptive(**DEEPSEEK, pcp=2)),
+        grouped(with_defaults(QWEN3_5)),
+        slow(with_defaults(CACHING)),
+        slow(with_defaults(Hybrid(**MOE, dtype="bfloat16", **DEFAULT_MODE))),
+        slow(with_defaults(GLM_5)),
+        slow(with_defaults(Sparse(**INT8, **DEFAULT_MODE))),
+        slow(with_defaults(Quantised(**GLM, **W8A8, **DEFAULT_MODE))),
+        slow(with_defaults(FLASH)),
+        slow(Adaptive(pp=2)),
         slow(with_defaults(Sliding())),
         slow(with_defaults(WithImages(variant="mrope"))),
     ],
@@ -83,6 +95,17 @@ def test_drafting_resumes_exactly_after_steps_with_none(bench):
     resumed = [b for a, b in pairwise(run.steps) if not a["drafts"].size]
     assert any(step["drafts"].size for step in resumed)
     assert len(widths(run)) >= min(len({depth.drafts for depth in depths}), 3)
+
+
+@pytest.mark.parametrize(
+    "bench", [grouped(with_defaults(QWEN3_5)), slow(with_defaults(CACHING))], indirect=True
+)
+def test_states_roll_back_into_a_step_with_fewer_rows_than_were_accepted(bench):
+    steer(bench, seed=2, turn=1)
+    run = bench.run_exactly([Request(prompt(BLOCK - 20), 44), Request(prompt(9), 44)])
+    kept = [(step["sampled"] >= 0).sum(axis=1).max() for step in run.steps]
+    rows = [max(step["scheduled"]) for step in run.steps]
+    assert any(accepted > following for accepted, following in zip(kept, rows[1:], strict=False))
 
 
 @pytest.mark.slow

@@ -58,3 +58,17 @@ def test_the_quick_rotation_is_the_kernels_to_the_bit(dtype, width, in_halves):
     with patch.object(kernel, "_interpret", kernel._interpret.args[0]):
         assert torch.equal(quick, rotated())
     assert not torch.equal(quick, torch.cat([q, k], 1))
+
+
+def test_a_product_may_have_a_wider_type_than_its_factors():
+    x = torch.randn(4, 300).bfloat16()
+    found = torch.mm(x.npu(), x.T.npu(), out_dtype=torch.float32).cpu()
+    torch.testing.assert_close(found, x.float() @ x.float().T)
+
+
+def test_an_aten_op_with_no_cpu_kernel_is_named():
+    x = torch.ones(1, 2, 2).bfloat16().npu()
+    with pytest.raises(
+        (NotImplementedError, DeviceError), match=r"emulated.*bmm\.dtype|bmm\.dtype.*emulated"
+    ):
+        torch.bmm(x, x, out_dtype=torch.float32).cpu()

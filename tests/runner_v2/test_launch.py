@@ -10,10 +10,11 @@ from ascend_spec.observe.against_reference import Limits, reference_side
 from ascend_spec.observe.comparison import Side
 from ascend_spec.observe.runs import Completion, Trace
 from tests.contract.rows.lookup import WithLookup
+from tests.contract.rows.runner_v2 import FLASH
 from tests.harness import workloads
 from tests.harness.compare import assert_output_is_the_targets, drafts_by_request
 from tests.harness.engine import Request, Setup, run_in_child
-from tests.harness.launching import assert_left_to_the_host, changed, create_config, decide
+from tests.harness.launching import changed, create_config, decide
 
 
 def test_the_lookup_is_refused_where_it_cannot_follow(tiny_pair):
@@ -23,13 +24,9 @@ def test_the_lookup_is_refused_where_it_cannot_follow(tiny_pair):
 
 
 @pytest.mark.emulated
-def test_qwen3_on_an_a3_with_the_vendors_flash_attention_is_left_to_the_host(tiny_pair, tmp_path):
-    setup = Setup(family="qwen3", chip="A3", dtype="bfloat16")
-    arguments = setup.arguments(*tiny_pair(setup))
-    assert decide(arguments, setup.environment).drafter == "ours"
-    (tmp_path / "flash_attn_npu_3.py").touch()
-    surroundings = {"environment": setup.environment, "packages": [tmp_path]}
-    assert_left_to_the_host(arguments, "flash_attention_v3", **surroundings)
+def test_qwen3_on_an_a3_gets_the_vendors_flash_attention_and_the_hosts_loop(tiny_pair):
+    decision = decide(FLASH.arguments(*tiny_pair(FLASH)), FLASH.environment)
+    assert (decision.limits, decision.is_tested) == (("the attention backend FA3",), True)
 
 
 def test_the_host_still_rejects_other_unknown_keys(tiny_pair):

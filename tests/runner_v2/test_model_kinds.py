@@ -8,14 +8,18 @@ from dataclasses import replace
 import pytest
 
 from tests.contract.rows.dense import EAGER
+from tests.contract.rows.hybrid import QWEN3_5
 from tests.contract.rows.latent import MLA_DRAFT, NO_EXPERTS
-from tests.contract.rows.runner_v2 import MROPE_DRAFT, MROPE_SPLIT
+from tests.contract.rows.runner_v2 import CACHING, MROPE_DRAFT, MROPE_SPLIT
 from tests.contract.rows.sliding import EVERY_LAYER, GPT_OSS
 from tests.harness import workloads
 from tests.harness.engine import BLOCK, Request, Setup
 from tests.harness.images import WithImages
+from tests.hosts import hybrid_workloads
+from tests.hosts import test_hybrid as hybrid
 from tests.hosts.test_latent import Unchunked, prompts_beside_a_decode
 from tests.hosts.test_multimodal import after_images, image_across_a_short_chunk
+from tests.hosts.test_sparse import KEPT, IndexCache, Long
 
 pytestmark = pytest.mark.emulated
 slow = pytest.mark.slow
@@ -27,6 +31,26 @@ OWN_YARN = Setup(**MLA_DRAFT, variant="yarn")
 
 def two_prompts(setup):
     return [Request(workloads.prompt(length), 12) for length in (9, 40)]
+
+
+# As those of hosts/test_hybrid.py, whose steps have other shapes under this scheduler.
+
+
+def lone_tail(bench):
+    bench.run_exactly(hybrid_workloads.lone_tail(bench.setup))
+
+
+def budget_that_shrinks(bench):
+    hybrid.shrinking_budget(bench, two_prompts(bench.setup))
+
+
+def near_the_length_limit(bench):
+    lengths = (bench.setup.max_len - 3, 3)
+    bench.run_exactly([Request(workloads.prompt(length), 9) for length in lengths])
+
+
+def shared_states(bench):
+    assert bench.run_exactly(hybrid_workloads.unaligned_chunk(bench.setup)).cached_tokens[-1] > 0
 
 
 def test_a_window_holds_as_many_keys_as_it_says(open_bench):
@@ -88,3 +112,33 @@ def test_the_host_fails_without(open_bench, setup, fix, workload, symptom):
         open_bench(replace(setup, without_fix=fix)) as bench,
     ):
         bench.run_exactly(workload(setup))
+
+
+@pytest.mark.parametrize(
+    ("setup", "check"),
+    [
+        hybrid.case(QWEN3_5, hybrid.tails_beside_a_decode, in_ci=True),
+        hybrid.case(QWEN3_5, hybrid.recomputed_output),
+        hybrid.case(QWEN3_5, hybrid.idle_step),
+        hybrid.case(QWEN3_5, lone_tail),
+        hybrid.case(QWEN3_5, budget_that_shrinks),
+        hybrid.case(CACHING, hybrid.moving_rows),
+        hybrid.case(CACHING, shared_states, in_ci=True),
+        hybrid.case(CACHING, hybrid.shrinking_budget_at_a_block_edge),
+        hybrid.case(CACHING, near_the_length_limit),
+        hybrid.case(hybrid.HALF, hybrid.old_states_under_keys),
+        hybrid.case(replace(QWEN3_5, images=True), hybrid.after_images),
+    ],
+)
+def test_recurrent_states_survive(open_bench, setup, check):
+    with open_bench(setup) as bench:
+        check(bench)
+
+
+@slow
+@pytest.mark.parametrize("setup", [Long(), IndexCache(variant="glm")], ids=str)
+def test_sparse_attention_drops_the_keys_that_the_reference_does(open_bench, setup):
+    with open_bench(setup) as bench:
+        bench.run_exactly(
+            [Request(workloads.prompt(9), 18), Request(workloads.prompt(KEPT + 60), 5)]
+        )

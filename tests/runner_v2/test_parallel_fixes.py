@@ -1,4 +1,4 @@
-"""The faults of vllm-ascend 0.35 in PCP's sharded weights, and in MLA."""
+"""The faults of vllm-ascend 0.35 under PCP, DCP and pipelines, and in MLA."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from tests.models.experts import change_config, change_weights
 
 pytestmark = [pytest.mark.emulated, pytest.mark.slow]
 
-REQUESTS = [Request(workloads.prompt(9), 6)]
+REQUESTS = [Request(workloads.prompt(9), 24)]
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,13 @@ class Tied(Setup):
     [
         (Setup(pcp=2, **EAGER, without_fix="sharded_embedding"), "is invalid for input of size"),
         (Setup(**DEEPSEEK, **EAGER, without_fix="prompt_type"), "draft logits differ"),
+        (
+            Setup(**DEEPSEEK, tp=2, dcp=2, **EAGER, without_fix="rejected_keys"),
+            "draft logits differ",
+        ),
+        (Setup(pp=2, **EAGER, without_fix="stage_lengths"), "output token .* not the reference's"),
     ],
-    ids=["sharded_embedding", "prompt_type"],
+    ids=["sharded_embedding", "prompt_type", "rejected_keys", "stage_lengths"],
 )
 def test_the_host_fails_without(open_bench, setup, symptom):
     with pytest.raises((AssertionError, RuntimeError), match=symptom), open_bench(setup) as bench:

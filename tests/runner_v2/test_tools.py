@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from ascend_spec.tools.doctor import command as doctor
+from tests.contract.rows.blocks import Blocks
 from tests.tools.conftest import pair, small_engine, tool  # noqa: F401  (fixtures)
 from tests.tools.drafts import LAYER_IDS, as_speculators, load, save
 
@@ -111,3 +112,35 @@ def test_doctor_tests_what_this_host_needs(tool, tmp_path):
     names = [name for name, *_ in doctor._commands(tmp_path)]
     assert {"scattered_padding", "engine_pcp"} <= set(names)
     assert "empty_shards" not in names
+
+
+@pytest.fixture
+def block_engine(tiny_pair):
+    return [*small_engine(*tiny_pair(Blocks())), "--method", "dspark", "-k", 7]
+
+
+def test_compare_holds_a_block_draft_to_the_reference(tool, block_engine):
+    flags = ("--additional-config", '{"ascend_spec": {"wait_for_lengths": false}}', "--json")
+    code, result = tool("compare", *block_engine, *SIZE, "--against", "reference", *flags)
+    assert (code, result["against"]) == (0, "reference"), result
+    assert result["compared_drafts"] > 20
+
+
+@pytest.mark.slow
+def test_accept_gates_a_block_draft(tool, block_engine, tmp_path):
+    gate = ("accept", *block_engine, *SIZE[-4:], "--baseline", tmp_path / "b.json", "--json")
+    assert tool(*gate, "--update", "--limit", 16, "--max-tokens", 24, "--loss", 1)[0] == 0
+    code, result = tool(*gate)
+    assert (code, [position["change"] for position in result["positions"]]) == (0, [0] * 7)
+
+
+@pytest.mark.slow
+@pytest.mark.emulated
+def test_bench_times_a_block_draft_with_and_without_its_wait(tool, block_engine, tmp_path):
+    sweep = ("--batches", 2, "--contexts", 40, "--tokens", 6, "--repeats", 1, *SIZE[-2:])
+    code, result = tool("bench", *block_engine, *sweep, "--plot", tmp_path / "p.svg", "--json")
+    assert code == 0, result
+    (waiting,), (other,) = result["cases"], result["no_wait_cases"]
+    contenders = (waiting["stock"], waiting["ours"], other["ours"])
+    assert [own["step"]["waits"] for own in contenders] == [1, 1, 0]
+    assert [own["same_text_as_plain"] for own in contenders] == [1, 1, 1]

@@ -17,6 +17,7 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ascend_spec.core.stats import DraftStats
+from ascend_spec.hosts.common import adapter
 from ascend_spec.tools.prompts.builtin import builtin_prompts
 from demo.server import running, serve
 from tests.harness.engine import run_in_child
@@ -102,7 +103,12 @@ def gate_a_release(run, server):
     offline, served = (json.loads(Path(n).read_text()) for n in ("drafts.json", "baseline.json"))
     assert (served["work"], served["groups"]) == (offline["work"], offline["groups"])
     report = run(gate, server.url)
-    for said in ("PASS: 32 prompts", "data_parallel_size=2", "vllm-ascend 0.23.0", "+0.000"):
+    for said in (
+        "PASS: 32 prompts",
+        "data_parallel_size=2",
+        f"vllm-ascend {adapter.release()}",
+        "+0.000",
+    ):
         assert said in report
 
 

@@ -96,7 +96,7 @@ def files():
 
 @pytest.mark.parametrize(
     ("encoding", "newline"),
-    [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-32", "\r")],
+    [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-16", "\r")],
 )
 def test_every_form_gives_the_same_prompts(read, encoding, newline):
     for name, text in files():
@@ -184,8 +184,10 @@ def test_valid_utf_8_is_never_misread(read):
     [
         ("gbk", "请解释量子计算的原理。"),
         ("cp1252", "Où est le café préféré de Zoë?"),
-        ("utf-16-le", "Name a bird."),
-        ("utf-16-be", "请解释量子计算的原理。"),
+        ("big5", "請寫一首關於春天的詩。"),
+        ("shift_jis", "東京について教えてください。"),
+        ("cp1251", "Привет, как дела?"),
+        ("cp874", "ช่วยเขียนบทกวีเกี่ยวกับฤดูฝนให้หน่อย"),
     ],
 )
 @pytest.mark.parametrize("head", [2**20, 256])
@@ -193,6 +195,14 @@ def test_other_encodings_are_read_and_named(read, monkeypatch, capsys, encoding,
     monkeypatch.setattr(source, "HEAD_BYTES", head)
     assert texts(read("p.txt", (f"{text}\n" * 30).encode(encoding))) == [text] * 30
     assert "is read as" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+def test_wide_encodings_that_no_browser_finds_need_the_flag(read, encoding):
+    data = "请解释 DNA。\n".encode(encoding)
+    with pytest.raises(CouldNotRun, match="--prompts-encoding"):
+        read("p.txt", data)
+    assert texts(read("p.txt", data, encoding=encoding)) == ["请解释 DNA。"]
 
 
 def test_a_flag_names_the_encoding(read):

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
-from vllm.config import LoadConfig, VllmConfig
+from vllm.config import LoadConfig, ModelConfig, VllmConfig
 from vllm.logger import logger
 from vllm.transformers_utils.config import get_config
 from vllm.transformers_utils.repo_utils import get_hf_file_to_dict
@@ -54,9 +54,8 @@ def check_in_worker(config: VllmConfig) -> None:
         _check(config, with_weights=not _is_local(config))
 
 
-def stored_model_type(config: VllmConfig) -> str:
+def stored_model_type(model: ModelConfig) -> str:
     """vLLM gives some models that of another."""
-    model = config.model_config
     return (get_hf_file_to_dict("config.json", model.model, model.revision) or {}).get(
         "model_type", ""
     )
@@ -123,7 +122,7 @@ def _target(config: VllmConfig) -> Target:
         model.get_vocab_size(),
         model.get_total_num_hidden_layers(),
         model.max_model_len,
-        model_type=stored_model_type(config),
+        model_type=stored_model_type(config.model_config),
         is_multimodal=model.is_multimodal_model or model.uses_mrope,
         is_hybrid=model.is_hybrid,
         is_sparse=has_sparse_attention(vars(model.hf_text_config)),

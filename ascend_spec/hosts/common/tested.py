@@ -12,7 +12,7 @@ TABLE = Path(__file__).with_name("tested.json")  # by release, then "method mode
 
 def covers(config: VllmConfig) -> bool:
     """Whether each feature of the launch is tested with its kind of pair, though maybe alone."""
-    kind = f"{config.speculative_config.method} {pair.stored_model_type(config)}"
+    kind = f"{config.speculative_config.method} {pair.stored_model_type(config.model_config)}"
     known = json.loads(TABLE.read_bytes())[adapter.release()].get(kind, ())
     return _features(config) <= set(known)
 

@@ -88,6 +88,7 @@ class AfterDrafts:
         self._has_generated = False  # a block, eagerly, in this step
         if self._ends_blocks:
             around(self._speculator, "_generate_draft", self._revise_the_block)
+            around(self._speculator, "capture", self._with_no_request)
         around(self._speculator, "propose", self._propose)
         then(self._speculator, "init_cudagraph_manager", self._watch_replays)
         then(self._speculator, "reset_state", self._forget_the_warm_up)
@@ -118,9 +119,7 @@ class AfterDrafts:
 
     def _propose(self, stock: Callable[..., Tensor], *args: Any, **step: Any) -> Tensor:
         if step.get("dummy_run"):
-            if self._ends_blocks:
-                self._verdict.upload(StepPlan.idle())
-            return stock(*args, **step)
+            return self._with_no_request(stock, *args, **step)
         start, whole = time.perf_counter(), args[0]
         self._replayed.clear()
         if self.lookup:
@@ -133,6 +132,12 @@ class AfterDrafts:
             self.stats.eager_steps += 1
         self.stats.host_seconds += time.perf_counter() - start
         return drafts
+
+    def _with_no_request(self, stock: Callable[..., Any], *args: Any, **how: Any) -> Any:
+        """A block ends with the lookup, which must not find the last real step's plan."""
+        if self._ends_blocks:
+            self._verdict.upload(StepPlan.idle())
+        return stock(*args, **how)
 
     def _with_lookup(
         self, lookup: SlotLookup, whole: Batch, draft: Callable[[], Tensor], step: dict[str, Any]

@@ -110,11 +110,14 @@ def launch(engine_args: "EngineArgs", create: Callable[[], "VllmConfig"]) -> "Vl
 
 def _may_adapt(engine_args: "EngineArgs", model: "ModelConfig") -> bool:
     """A guess, since K is needed before the config that decides it exists. See obstacles.py."""
+    from ascend_spec.hosts.v2.obstacles import has_untested_layers
+
     given = Options.parse(engine_args.additional_config).adaptive
     shares_experts = engine_args.data_parallel_size > 1 and model.is_moe
-    is_split = engine_args.decode_context_parallel_size * engine_args.pipeline_parallel_size > 1
-    is_other = model.is_hybrid or hasattr(model.hf_text_config, "index_topk")
-    return not (shares_experts or is_split or is_other) if given is None else given
+    is_split = engine_args.decode_context_parallel_size > 1
+    return (
+        not (shares_experts or is_split or has_untested_layers(model)) if given is None else given
+    )
 
 
 def pace(core: "EngineCore", scheduler: "Scheduler") -> "Widening | None":
@@ -221,10 +224,11 @@ def _vary_widths(runner: Runner, is_ours: bool) -> None:
     from ascend_spec.hosts.v2.widths import Widths
 
     runner.reaches = list
-    if not who_drafts.has("adaptive", runner.vllm_config):
+    if not who_drafts.has("adaptive", config := runner.vllm_config):
         return
-    lookup = runner.speculator.lookup if is_ours else None
-    widths = Widths(runner, lookup_fills=lookup is not None and not lookup.is_blind)
+    # From the config, since a pipeline's earlier stages have no speculator.
+    is_greedy = config.speculative_config.draft_sample_method != "probabilistic"
+    widths = Widths(runner, is_ours and is_greedy and who_drafts.has("lookup", config))
     runner.reaches = lambda: list(widths.reaches().items())
-    if is_ours:
+    if is_ours and runner.speculator:
         runner.speculator.widths = widths

@@ -1,7 +1,7 @@
 """The draft's attention layers by KV cache group, and the core's `Attention` over them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,6 @@ from ascend_spec.hosts.v2.attention import (
 )
 from ascend_spec.hosts.v2.host_types import Runner
 from ascend_spec.hosts.v2.scope import StepScope
-from ascend_spec_graph.patching import temporarily
 from ascend_spec_graph.updatable import GraphResources, UpdatableGraph
 
 
@@ -54,8 +53,7 @@ class CacheGroups:
 
 
 def _mapped(group: AttentionGroup, table: Tensor, into: Tensor) -> Tensor:
-    with temporarily(group, "kernel_block_table", into):
-        return group.map_to_kernel_block_table(table)
+    return replace(group, kernel_block_table=into).map_to_kernel_block_table(table)
 
 
 class DraftLayers:

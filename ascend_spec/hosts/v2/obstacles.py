@@ -2,16 +2,25 @@
 
 from collections.abc import Iterator
 
-from vllm.config import VllmConfig
+from vllm.config import ModelConfig, VllmConfig
 
+from ascend_spec.checkpoint.target import has_sparse_attention
 from ascend_spec.config import MAX_POSITIONS, Options
-from ascend_spec.hosts.common import pins, traits
+from ascend_spec.hosts.common import pair, pins
 from ascend_spec.hosts.common.defaults import shared_doubts
 from ascend_spec.hosts.common.support import Rule
 from ascend_spec.hosts.v2 import install, support
 
 _WITHOUT_A_MODEL = ("ngram", "ngram_gpu", "suffix", "extract_hidden_states")  # methods
 _OF_TESTED_LOOPS = ("eagle", "eagle3", "mtp", "dspark", "dflash", "ngram")
+_TESTED_BACKENDS = (*support.OUR_BACKENDS, support.FLASH_BACKEND)
+_TESTED_LAYERS = (*support.WITH_DELTAS, "deepseek_v32", "glm_moe_dsa")
+
+
+def has_untested_layers(model: ModelConfig) -> bool:
+    """Recurrent and sparse layers keep more than keys, which a changing width may upset."""
+    keeps_more = model.is_hybrid or has_sparse_attention(vars(model.hf_text_config))
+    return keeps_more and pair.stored_model_type(model) not in _TESTED_LAYERS
 
 
 def _against_the_lookup(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
@@ -47,7 +56,6 @@ def _against_adapting(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
 def _doubts_of_both(config: VllmConfig) -> Iterator[Rule]:
     yield from shared_doubts(config)
     yield (chip := support.chip()) not in ("A2", "A3"), f"the {chip} chip"
-    yield config.parallel_config.pipeline_parallel_size > 1, "pipeline parallelism"
     method = config.speculative_config.method
     yield method not in (*_OF_TESTED_LOOPS, *_WITHOUT_A_MODEL), f"the untested method {method}"
 
@@ -65,10 +73,10 @@ def _doubts_of_adapting(config: VllmConfig, limits: list[str]) -> Iterator[Rule]
     yield from _doubts_of_both(config)
     method = config.speculative_config.method
     yield method == "extract_hidden_states", f"the method {method}"
-    yield traits.has_states(config), "recurrent layers, whose states a changing width may upset"
-    yield hasattr(config.model_config.hf_text_config, "index_topk"), "sparse attention"
+    yield has_untested_layers(config.model_config), "this target's recurrent or sparse layers"
+    yield config.cache_config.use_replayssm, "--use-replayssm"
     backend = support.backend(config, config.model_config)
-    yield backend not in support.OUR_BACKENDS, f"the attention backend {backend}"
+    yield backend not in _TESTED_BACKENDS, f"the attention backend {backend}"
     yield config.watermark_config, "watermarking"
     yield config.parallel_config.use_ubatching, "--enable-dbo and micro-batches"
     yield get_ascend_config().xlite_graph_config.enabled, "xlite_graph_config"

@@ -29,8 +29,10 @@ OUR_BACKENDS = (
     "vllm_ascend.attention.mla_v1.AscendMLABackend",
 )
 FLASH_BACKEND = "vllm_ascend.attention.flash_attention_v3.AscendFlashAttentionBackend"
+WITH_DELTAS = ("qwen3_next", "qwen3_5", "qwen3_5_moe")  # model types
 _SPARSE, _DCP = "sparse attention", "decode context parallelism"
 _FLASH = "the attention backend FA3"
+_BOUNDED = "DSpark on GLM, whose drafts are exact only if you set wait_for_lengths"
 # Limits under which the host's loop drafts exactly, with our fixes.
 EXACT_IN_THE_HOSTS_LOOP = (BLOCKS, _SPARSE, _DCP, _FLASH)
 
@@ -52,6 +54,11 @@ def refusals(config: VllmConfig, limits: list[str]) -> Iterator[Rule]:
     yield is_too_many and backend(config, config.model_config) in OUR_BACKENDS, cause
     wants_kernel = Options.parse(config.additional_config).sampling_kernel
     yield wants_kernel and chip() not in ("A2", "A3"), f"the option sampling_kernel on the {chip()}"
+    yield (
+        traits.splits_prompts(config)
+        and pair.stored_model_type(config.model_config) in WITH_DELTAS,
+        "prefill context parallelism for this hybrid, on which the host fails once weights load",
+    )
     if drafts_blocks_with_no_wait(config):
         for cause in causes(_needs_to_wait(config)):
             yield True, f'the option "wait_for_lengths": false with {cause}: leave the option out'
@@ -64,6 +71,16 @@ def drafts_blocks_with_no_wait(config: VllmConfig) -> bool:
     is_asked = Options.parse(config.additional_config).wait_for_lengths is False
     draft = config.speculative_config.draft_model_config
     return is_asked and backend(config, draft) != FLASH_BACKEND
+
+
+def bounds_a_blocks_keys(config: VllmConfig) -> bool:
+    """Whether the host gives the draft the lengths from before verification."""
+    from vllm_ascend.utils import _is_glm_model
+
+    spec = config.speculative_config
+    if spec is None or spec.method != "dspark" or not _is_glm_model(config.model_config):
+        return False
+    return backend(config, spec.draft_model_config) != FLASH_BACKEND
 
 
 def _needs_to_wait(config: VllmConfig) -> Iterator[Rule]:
@@ -88,6 +105,8 @@ def _speculation(config: VllmConfig) -> Iterator[Rule]:
     own, is_mtp = spec.speculator_config, spec.method == "mtp"
     if traits.drafts_blocks(config):
         yield True, BLOCKS
+        is_left_open = Options.parse(config.additional_config).wait_for_lengths is None
+        yield is_left_open and bounds_a_blocks_keys(config), _BOUNDED
     else:
         yield own.parallel_drafting, "parallel_drafting in the speculative config"
         yield own.speculator_class not in REPLACEMENTS, f"the speculator {own.speculator_class}"

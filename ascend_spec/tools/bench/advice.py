@@ -17,14 +17,16 @@ class Setting(NamedTuple):
     pcp: int
     k: int
     adaptive: bool = False  # then `k` is the most
+    no_wait: bool = False  # of a block draft
 
     @property
     def drafters(self) -> list[Drafter]:
-        return ["plain", "ours"] if self.adaptive else ["plain", "stock", "ours"]
+        return ["plain", "ours"] if self.adaptive or self.no_wait else ["plain", "stock", "ours"]
 
     @property
     def depth(self) -> str:
-        return f"adaptive K<={self.k}" if self.adaptive else f"K={self.k}"
+        depth = f"adaptive K<={self.k}" if self.adaptive else f"K={self.k}"
+        return depth + " with no wait" * self.no_wait
 
     def __str__(self) -> str:
         return self.depth + f" PCP={self.pcp}" * (self.pcp > 1)
@@ -56,7 +58,7 @@ class Advice:
         settings = {setting for setting, _ in self.ours}
         speeds = {
             setting: evidence.over_sizes(self._steadied(setting, s) for s in sizes or self._sizes)
-            for setting in sorted(settings, key=lambda own: (own.pcp, not own.adaptive, own.k))
+            for setting in sorted(settings, key=lambda own: (own.pcp, not own.adaptive, own))
         }
         return evidence.may_be_fastest(speeds)
 
@@ -71,7 +73,8 @@ class Advice:
         batches = {batch for batch, _ in self._sizes}
         could_adapt = any(other.adaptive for other, _ in self.ours)
         adaptive = setting.adaptive if could_adapt else None
-        return shlex.join(self.serving.flags_for(setting.k, setting.pcp, batches, adaptive))
+        flags = self.serving.flags_for(setting.k, setting.pcp, batches, adaptive, setting.no_wait)
+        return shlex.join(flags)
 
     def data(self) -> dict[str, object]:
         candidates = self.candidates()

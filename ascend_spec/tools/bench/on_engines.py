@@ -47,6 +47,19 @@ def _adaptive(launch: Launch) -> Launch:
     return replace(launch, defaults=defaults, options={})
 
 
+def _with_no_wait(launch: Launch) -> Launch:
+    return replace(launch, options=launch.options | {"wait_for_lengths": False})
+
+
+def _can_do_without_a_wait(launch: Launch) -> bool:
+    try:
+        engines.prepare(_with_no_wait(launch), [], 1)
+    except CouldNotRun as error:
+        status(f"The block draft is timed only with its wait. Without it: {error}")
+        return False
+    return True
+
+
 class _Contender:
     """One configuration's engine. Without the plugin the host may crash, and that is a result."""
 
@@ -108,6 +121,9 @@ class Sweep:
         self._prompts = prepared.prompts
         deepest = _adaptive(_launch(args, max(args.k), max(args.pcp), "ours"))
         self._adapts = engines.prepare(deepest, prompts[:1], args.tokens).adapts
+        self._tries_no_wait = prepared.waits_by_default and _can_do_without_a_wait(
+            _launch(args, max(args.k), max(args.pcp), "ours")
+        )
         flags, versions = provenance.without_secrets(args.flags), provenance.installed_versions()
         serving = Serving(args.model, args.draft, options.method(args), flags)
         self.results = Results(
@@ -120,13 +136,13 @@ class Sweep:
 
     def plan(self) -> str:
         args = self._args
-        loads = len(args.pcp) * (1 + 2 * len(args.k) + self._adapts)
-        timed = (
-            loads if args.one_at_a_time else len(args.pcp) * (3 * len(args.k) + 2 * self._adapts)
-        )
-        adaptive = f"ours adapting K up to {max(args.k)}, " * self._adapts
+        contenders = [len(own.drafters) for pcp in args.pcp for own in self._settings(pcp)]
+        loads = len(args.pcp) + sum(count - 1 for count in contenders)
+        timed = loads if args.one_at_a_time else sum(contenders)
+        others = f"ours adapting K up to {max(args.k)}, " * self._adapts
+        others += "ours with no wait, " * self._tries_no_wait
         return (
-            f"Plain decoding, {adaptive}and both drafters at K = {', '.join(map(str, args.k))},"
+            f"Plain decoding, {others}and both drafters at K = {', '.join(map(str, args.k))},"
             f" with PCP = {', '.join(map(str, args.pcp))}. That is {loads} loads of the model, "
             f"{'one' if args.one_at_a_time else 'three'} in memory at a time, and "
             f"{work.cost(args, timed, self._ranks)}."
@@ -140,10 +156,12 @@ class Sweep:
     def _contender(self, setting: Setting, drafter: Drafter) -> closing[_Contender]:
         launch = _launch(self._args, setting.k, setting.pcp, drafter, self._ranks)
         launch = _adaptive(launch) if setting.adaptive else launch
+        launch = _with_no_wait(launch) if setting.no_wait else launch
         return closing(_Contender(launch, self._prompts, self.results))
 
     def _settings(self, pcp: int) -> list[Setting]:
         fixed = [Setting(pcp, k) for k in self._args.k]
+        fixed += [setting._replace(no_wait=True) for setting in fixed if self._tries_no_wait]
         return fixed + [Setting(pcp, max(self._args.k), adaptive=True)] * self._adapts
 
     def _time(self, contenders: list[_Contender], setting: Setting) -> Iterator[None]:

@@ -48,14 +48,15 @@ class Case:
     batch: int
     context: int
     adaptive: bool = False
+    no_wait: bool = False
 
     @classmethod
     def of(cls, setting: Setting, size: Size) -> "Case":
-        return cls(setting.pcp, setting.k, *size, setting.adaptive)
+        return cls(setting.pcp, setting.k, *size, setting.adaptive, setting.no_wait)
 
     @property
     def setting(self) -> Setting:
-        return Setting(self.pcp, self.k, self.adaptive)
+        return Setting(self.pcp, self.k, self.adaptive, self.no_wait)
 
     @property
     def load(self) -> str:
@@ -170,14 +171,14 @@ class Results:
         return Advice(speeds("ours"), speeds("plain"), self.serving)
 
     def data(self) -> dict[str, Any]:
-        cases: dict[bool, list[object]] = {False: [], True: []}
+        cases: dict[str, list[object]] = {"cases": [], "adaptive_cases": [], "no_wait_cases": []}
         for case in self.cases:
             own = asdict(case) | {name: self._figures(case, name) for name in case.setting.drafters}
-            del own["adaptive"]
-            cases[case.adaptive].append(own)
+            kind = "adaptive_" * own.pop("adaptive") + "no_wait_" * own.pop("no_wait")
+            cases[f"{kind}cases"].append(own)
         advice = self._advice().data() if self.is_whole else {}
         made_with = {"flags": self.flags, "versions": self.versions, **self.sampling}
-        return made_with | {"cases": cases[False], "adaptive_cases": cases[True]} | advice
+        return made_with | cases | advice
 
     def plot(self) -> str:
         """Plain decoding ran beside every K, and has one bar for all of those runs."""

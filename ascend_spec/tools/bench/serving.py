@@ -15,18 +15,23 @@ class Serving:
     flags: Sequence[str] = ()  # those that the user gave for vLLM
 
     def flags_for(
-        self, k: int, pcp: int, batches: Set[int], adaptive: bool | None = None
+        self,
+        k: int,
+        pcp: int,
+        batches: Set[int],
+        adaptive: bool | None = None,
+        no_wait: bool = False,
     ) -> list[str]:
         """Each JSON flag comes once, with the user's settings and ours.
 
         `adaptive` is None for a launch that cannot adapt.
         """
         draft = {"model": self.draft} if self.draft else {}
+        switched_off = {"adaptive": adaptive is False, "wait_for_lengths": no_wait}
+        options = {name: False for name, is_off in switched_off.items() if is_off}
         changes: dict[str, dict[str, object]] = {
             SPECULATIVE: {"method": self.method, **draft, "num_speculative_tokens": k},
-            ADDITIONAL: {
-                SECTION: {"enabled": True} | ({"adaptive": False} if adaptive is False else {})
-            },
+            ADDITIONAL: {SECTION: {"enabled": True} | options},
         }
         if not adaptive and not any(
             "capture-size" in flag.replace("_", "-") for flag in self.flags

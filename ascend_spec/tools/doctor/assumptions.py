@@ -22,6 +22,8 @@ from ascend_spec.core.kv_layout import KVLayout
 from ascend_spec.core.step import Shape, Sizes, StepPlan
 from ascend_spec.families import Family
 from ascend_spec.ops import hard_rows
+from ascend_spec.ops.block_attention import BlockAttention
+from ascend_spec.ops.block_case import BlockCase
 from ascend_spec_graph.updatable import GraphResources, UpdatableGraph
 
 BLOCK, BLOCKS, HEADS, ROWS = 128, 8, 4, 4
@@ -200,6 +202,13 @@ def sampling_kernel() -> None:
         hard_rows.self_test(152_064, dtype)
 
 
+def block_attention() -> None:
+    """Attention's log-sum-exp lets our kernel add a block draft's last keys, also in a window."""
+    for window, is_causal in ((None, False), (200, False), (200, True)):
+        attention = BlockAttention(rows=8, drafts=7, scale=0.1, window=window, is_causal=is_causal)
+        BlockCase(attention, heads=8, kv_heads=2, size=128, dtype=HALF).self_test()
+
+
 ASSUMPTIONS: dict[str, Callable[[], None]] = {
     check.__name__: check
     for check in (
@@ -212,6 +221,7 @@ ASSUMPTIONS: dict[str, Callable[[], None]] = {
         sliding_window,
         one_row_masks,
         empty_shards,
+        block_attention,
     )
 }
 

@@ -3,18 +3,17 @@
 import codecs
 import gzip
 import io
-import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+import webencodings
+from chardetng_py import EncodingDetector
 
 from ascend_spec.observe.runs import CouldNotRun
 from ascend_spec.tools.prompts import limits
 
 HEAD_BYTES = 2**20  # what the encoding and the format are told from
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "gb18030", "cp1252"]
 _OTHER_KINDS = {
     b"PK\x03\x04": "a workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an Office document",
@@ -69,25 +68,16 @@ class _Unpacked(_Bytes):
         return size
 
 
-def _whole_characters(head: bytes) -> bytes:
-    """No character of any of `_ENCODINGS` goes on after two such bytes."""
-    if len(head) < HEAD_BYTES:
-        return head
-    ends = (end for end in range(len(head), 0, -4) if head[end - 2] < 0xD8 and head[end - 1] < 0x30)
-    return head[: next(ends, None)]
-
-
-def _encoding(sample: bytes, path: Path) -> str:
-    found = from_bytes(
-        sample, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    # The library's own order puts `1+1=?` in UTF-16 before the same bytes in UTF-8.
-    best = max(found, key=lambda one: one.encoding == "utf_8" and 0 not in sample, default=None)
-    if best is None:
-        raise CouldNotRun(f"{path} is not text, or needs --prompts-encoding to name its encoding.")
-    if best.encoding != "utf_8" and not best.bom:
-        note(f"{path} is read as {best.encoding}. If that is wrong, give --prompts-encoding.")
-    return best.encoding
+def _encoding(head: bytes, path: Path) -> str:
+    """As a browser finds it: by a byte-order mark, and else by chardetng's guess."""
+    detector = EncodingDetector()
+    detector.feed(head, last=len(head) < HEAD_BYTES)
+    guess = detector.guess(tld=None, allow_utf8=True)
+    guessed = webencodings.Encoding(guess, codecs.lookup(guess))
+    name = webencodings.decode(head, guessed)[1].codec_info.name
+    if not name.startswith("utf"):
+        note(f"{path} is read as {name}. If that is wrong, give --prompts-encoding.")
+    return name
 
 
 class Text:
@@ -101,7 +91,7 @@ class Text:
             if head.startswith(mark):
                 raise CouldNotRun(f"{path} is {kind}. Give the prompts as CSV, JSON or text.")
         self.path, self.head_is_all = path, len(head) < HEAD_BYTES
-        self._encoding = encoding or _encoding(_whole_characters(head), path)
+        self._encoding = encoding or _encoding(head, path)
         try:
             self._stream = io.TextIOWrapper(io.BufferedReader(_Bytes(file, head)), self._encoding)
         except LookupError:
@@ -124,7 +114,10 @@ class Text:
                 "encoding with --prompts-encoding."
             ) from None
         if "\0" in text:
-            raise CouldNotRun(f"{self.place(self._line)}: not text: it has a zero byte.")
+            raise CouldNotRun(
+                f"{self.place(self._line)}: not text: it has a zero byte. For UTF-32, or UTF-16 "
+                "with no byte-order mark, give --prompts-encoding."
+            )
         self._line += text.endswith("\n")
         if not self._started:
             text, self._started = text.removeprefix("\ufeff"), True

@@ -12,5 +12,5 @@ from tests.harness.engine import RUNNER_V2
 BY_RELEASE = {"0.23.0": {}, "0.35.0": {}}
 for _module in pkgutil.iter_modules(__path__):
     _own = importlib.import_module(f"{__name__}.{_module.name}")
-    BY_RELEASE["0.35.0" if _module.name == "runner_v2" else "0.23.0"] |= _own.ROWS
+    BY_RELEASE["0.35.0" if _module.name == "runner_v2" else "0.23.0"] |= getattr(_own, "ROWS", {})
 ROWS = BY_RELEASE["0.35.0" if RUNNER_V2 else "0.23.0"]

@@ -1,6 +1,6 @@
 """Block drafts. The host's loop runs them. runner_v2.py has their rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tests.contract.rows.hybrid import Hybrid
 from tests.contract.rows.lookup import WithLookup
@@ -20,7 +20,8 @@ class Blocks(Setup):
     slides: bool = False
 
     cannot_provoke = ("full_batches", "uneven_chunks", "preemption")
-    is_ours = False
+    is_ours = is_ours_on_v2 = False
+    own_method = "eagle3"  # that of the draft which comes with the tiny target
 
     def __str__(self):
         return f"blocks+{super().__str__()}"
@@ -30,7 +31,7 @@ class Blocks(Setup):
         return (*super().checkpoint, self.second, self.speculators, self.slides)
 
     def build(self, folder):
-        target, _ = super().build(folder)
+        target, _ = Setup.build(replace(self, method=self.own_method), folder)
         kind = self.method + "2" * self.second
         return target, blocks.save_draft(
             folder / "block", target, kind, self.speculators, self.slides
@@ -57,13 +58,16 @@ class BlocksWithLookup(WithLookup, Blocks):
 class HybridBlocks(Blocks, Hybrid):
     family: str = "qwen3_5"
 
+    own_method = "mtp"
+
 
 @dataclass(frozen=True)
 class SparseBlocks(Blocks, Sparse):
     family: str = "deepseek_v32"
     variant: str = "glm"
 
+    own_method = "mtp"
+
 
 NO_WAIT = {"wait_for_lengths": False}
 DFLASH = {"method": "dflash"}
-ROWS = {}

@@ -1,13 +1,32 @@
 """The rows of vllm-ascend 0.35."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tests.contract.rows.dense import BASICS, DEFAULT_MODE, EAGER, EVERYTHING, MTP, NOTHING, SYNC
+from tests.contract.rows.blocks import (
+    DFLASH,
+    NO_WAIT,
+    Blocks,
+    BlocksWithLookup,
+    HybridBlocks,
+    SparseBlocks,
+)
+from tests.contract.rows.dense import (
+    BASICS,
+    BY_BLOCK,
+    DEFAULT_MODE,
+    EAGER,
+    EVERYTHING,
+    MTP,
+    NOTHING,
+    SYNC,
+)
 from tests.contract.rows.experts import DEEPSEEK, DP, GLM, MINIMAX, QWEN
+from tests.contract.rows.hybrid import MOE, QWEN3_5, Hybrid, QuantisedHybrid
 from tests.contract.rows.latent import GQA_DRAFT, MLA_DRAFT
 from tests.contract.rows.lookup import WithLookup
-from tests.contract.rows.quantised import QUAROT
+from tests.contract.rows.quantised import W4A8, W8A8, Quantised
 from tests.contract.rows.sliding import GPT_OSS, SEVERAL_LAYERS, Sliding
+from tests.contract.rows.sparse import INT8, SHARED, QuantisedSparse, Sparse
 from tests.harness.engine import Setup
 from tests.harness.images import WithImages
 
@@ -24,6 +43,10 @@ class LargeBlocks(Setup):
 
 
 MROPE_DRAFT, MROPE_SPLIT = WithImages(variant="mrope"), WithImages(variant="mrope", pcp=2)
+QUAROT = Quantised(**QWEN, **W8A8, rotated=True, draft_norm="norm_before_fc")
+FLASH = Setup(family="qwen3", chip="A3", dtype="bfloat16")
+CACHING, GLM_5 = Hybrid(prefix_caching=True), Sparse(variant="glm")
+DSPARK = BlocksWithLookup(**NO_WAIT)
 
 ROWS = {
     WithLookup(): EVERYTHING,
@@ -63,5 +86,61 @@ ROWS = {
     MROPE_SPLIT: NOTHING,
     WithImages(family="qwen3_vl_moe"): NOTHING,
     Sliding(variant="middle"): NOTHING,
-    QUAROT: NOTHING,
+    WithImages(family="qwen3_omni"): "steady",
+    WithImages(family="kimi_k25"): NOTHING,
+    FLASH: "steady",
+}
+ROWS |= {
+    DSPARK: f"{BASICS} block_edges short_prompts",
+    Blocks(): "steady",
+    Blocks(**DFLASH, **NO_WAIT, slides=True): "steady",
+    Blocks(**DFLASH, second=True, **NO_WAIT): NOTHING,
+    Blocks(**DFLASH, slides=True, **EAGER, **SYNC): NOTHING,
+    Blocks(**NO_WAIT, tp=2): NOTHING,
+    Blocks(**NO_WAIT, pcp=2): NOTHING,
+    Blocks(**NO_WAIT, dtype="bfloat16", **DEFAULT_MODE): NOTHING,
+    Blocks(speculators=True): NOTHING,
+    Blocks(**DFLASH, speculators=True, k=3): NOTHING,
+    Blocks(chip="A3", dtype="bfloat16"): NOTHING,
+    HybridBlocks(**NO_WAIT): NOTHING,
+    SparseBlocks(**NO_WAIT): NOTHING,
+    SparseBlocks(wait_for_lengths=True): NOTHING,
+}
+ROWS |= {
+    QWEN3_5: "steady costs",
+    CACHING: "steady",
+    Hybrid(family="qwen3_5", dtype="bfloat16", images=True, **DEFAULT_MODE): NOTHING,
+    Hybrid(**MOE, tp=2, **SYNC): NOTHING,
+    Hybrid(**MOE, **DP): NOTHING,
+    GLM_5: "steady",
+    Sparse(**INT8, **DEFAULT_MODE): NOTHING,
+    Sparse(**SHARED, tp=2, **SYNC): NOTHING,
+    Sparse(variant="glm", **DP): NOTHING,
+    Sparse(variant="glm", pcp=2, **BY_BLOCK): NOTHING,
+    Sparse(variant="glm", tp=2, dcp=2, **BY_BLOCK): NOTHING,
+}
+ROWS |= {
+    QUAROT: "steady",
+    Quantised(**GLM, **W8A8): NOTHING,
+    Quantised(**DEEPSEEK, **W4A8, tp=2): NOTHING,
+    Quantised(**MINIMAX, weights="dynamic"): NOTHING,
+    QuantisedHybrid(family="qwen3_5", **W8A8): NOTHING,
+    QuantisedSparse(variant="glm", **W8A8, **INT8): NOTHING,
+}
+ROWS |= {
+    Setup(**DEEPSEEK, tp=2, dcp=2): "steady",
+    Setup(pp=2): "steady",
+    Setup(**DEEPSEEK, pp=2, **SYNC): NOTHING,
+    Hybrid(family="qwen3_5", pp=2): NOTHING,
+    Sparse(variant="glm", pp=2): NOTHING,
+}
+
+# tests/runner_v2/test_hand_over.py runs these.
+DECODE_NODES = {
+    Setup(role="consumer"): EVERYTHING,
+    replace(QWEN3_5, role="consumer"): NOTHING,
+    replace(GLM_5, role="consumer"): NOTHING,
+    Setup(**DEEPSEEK, role="consumer"): NOTHING,
+    Quantised(**GLM, **W8A8, role="consumer"): NOTHING,
+    Blocks(**NO_WAIT, role="consumer"): NOTHING,
 }

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tests.contract.rows.dense import BY_BLOCK, DEFAULT_MODE, EAGER, NOTHING, SYNC
+from tests.contract.rows.quantised import Quantised
 from tests.harness.engine import Setup
 
 
@@ -23,6 +24,11 @@ class Sparse(Setup):
         switches = filter(None, self.switches.split(","))
         arguments["additional_config"] |= {f"enable_{name}": True for name in switches}
         return arguments
+
+
+@dataclass(frozen=True)
+class QuantisedSparse(Sparse, Quantised):
+    dtype: str = "bfloat16"
 
 
 GLM = {"variant": "glm"}

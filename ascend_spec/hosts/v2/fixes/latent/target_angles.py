@@ -39,7 +39,7 @@ def apply_to_models(runner: Runner) -> None:
     backends = latent_backends(runner.vllm_config)
     targets = backends[0].rotary_emb if backends else None
     drafts = [backend for backend in backends if backend.rotary_emb is not targets]
-    if drafts:
+    if drafts and targets is not None:  # Kimi-K3 turns nothing
         rotary_embedding._record_cos_and_sin_cache(None, None)
         rotary_embedding._record_cos_and_sin_cache_interleaved(targets, targets.cos_sin_cache)
     for backend in () if who_drafts.we_do(runner.vllm_config) else drafts:
