@@ -372,6 +372,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
         ("p.yaml", "- a\n- b: c: d\n", "line 2: not YAML"),
         ("p.yaml", "- a\n- Fix issue #42 in the parser\n", "line 2: .*`#` on as a comment"),
         ("p.yaml", "- role: user\n  content: What is # for?\n", "line 2: .* as a comment"),
+        ("p.yaml", "- prompt:\xa0a\n", "line 1: .*no-break space"),
         ("p.yaml", "- !important thing\n", "line 1: .*`!important` as a tag"),
         ("p.yaml", "prompts:\n- &str or String?\n", "line 2: .*`&str` as an anchor"),
         ("p.yaml", "- a\n- Question: why?\n", "line 2: `Question:` may begin the prompt"),

@@ -94,11 +94,20 @@ class Builder(stock.InterpreterBuilder):
         return super().create_atomic_rmw(op, ptr, val, mask, *order)
 
 
+class Reduction(stock.ReduceOps):
+    def apply_impl(self, tensors: Sequence[tl.tensor]) -> object:
+        """`tl.sort` reduces by xor, for which the interpreter would take an element at a time."""
+        if self.combine_fn is not tl.standard._xor_combine:
+            return super().apply_impl(tensors)
+        reduced = np.bitwise_xor.reduce(tensors[0].handle.data, self.axis, keepdims=self.keep_dims)
+        return self.to_tensor(reduced, tensors[0].dtype)
+
+
 builder = Builder()
 
 
 def install() -> None:
-    stock._get_np_dtype = _numpy_type
+    stock._get_np_dtype, stock.ReduceOps = _numpy_type, Reduction
     stock.interpreter_builder, stock.interpreter_semantic = builder, TritonSemantic(builder)
     stock._patch_lang(install)  # for good: the interpreter would do it anew at each call
     stock._patch_lang = lambda function: None

@@ -12,6 +12,7 @@ from ascend_spec.tools.prompts.source import Text
 
 _TAG = "tag:yaml.org,2002:"
 _TYPED_FIELDS = ("tools", "tool_calls", "chat_template_kwargs")
+_GLUED = "since a no-break space follows it"
 
 
 class _BeforeAComment(yaml.Mark):
@@ -43,9 +44,11 @@ class _Loader(yaml.SafeLoader):
         return token
 
     def _check_text(self, event: yaml.ScalarEvent) -> None:
-        """Of the next event. YAML would drop these parts of an unquoted sentence."""
+        """Of the next event. YAML would drop or misread these parts of an unquoted sentence."""
         has_tag = event.tag and not event.tag.startswith(_TAG)
+        start, is_glued, _ = event.value.partition(":\N{NO-BREAK SPACE}")
         for applies, part in (
+            (is_glued and folded(start) in self._text_fields, f"`{start}:` as text, {_GLUED}"),
             (isinstance(event.end_mark, _BeforeAComment), "all from the `#` on as a comment"),
             (has_tag, f"`{event.tag}` as a tag"),
             (event.anchor, f"`&{event.anchor}` as an anchor"),

@@ -1,0 +1,1 @@
+"""With a block draft."""
