@@ -37,8 +37,9 @@ class BlockCase:
         )
         table = torch.randperm(blocks, generator=die, device="cpu")
         found = self._on_device(query, keys, values, table.int().repeat(len(steps), 1))
-        whole = [cache[table].flatten(0, 1) for cache in (keys, values)]
-        wanted = [self._plainly(own, *whole, kept) for own, (_, kept) in zip(query, steps)]  # noqa: B905
+        keys, values = (cache[table].flatten(0, 1) for cache in (keys, values))
+        requests = zip(query, steps, strict=True)
+        wanted = [self._plainly(own, keys, values, kept) for own, (_, kept) in requests]
         errors = (found - torch.cat(wanted)).abs().nan_to_num(torch.inf)
         return float(errors.max()) / _TOLERANCE[self.dtype]
 

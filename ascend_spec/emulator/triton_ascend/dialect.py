@@ -68,7 +68,7 @@ def _count_elements(shape: Sequence[int]) -> int:
 def install() -> None:
     slicing = {op.__name__: op for op in (get_element, extract_slice, insert_slice)}
     for op in slicing.values():  # else Triton cannot hash a kernel that calls one
-        op.__triton_builtin__ = True  # type: ignore[attr-defined]
+        op.__triton_builtin__ = True  # type: ignore[union-attr]
     add_module("triton.language.extra.cann.extension", **slicing)
     TritonSemantic.arange = _arange
     tl.core.validate_block_shape = _count_elements

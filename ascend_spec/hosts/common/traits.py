@@ -65,4 +65,4 @@ def schedules_ahead(config: VllmConfig) -> bool:
 
 
 def drafts_blocks(config: VllmConfig) -> bool:
-    return speculates(config) and config.speculative_config.method in ("dflash", "dspark")
+    return speculates(config) and str(config.speculative_config.method) in ("dflash", "dspark")

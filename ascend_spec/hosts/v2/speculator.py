@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,7 @@ from ascend_spec.core.kv_layout import KVLayout
 from ascend_spec.core.lookup import Lookup
 from ascend_spec.core.seams import Setting, TokenChoice
 from ascend_spec.core.step import Shape, Sizes
+from ascend_spec.families import Family
 from ascend_spec.hosts.common import pair, rotary
 from ascend_spec.hosts.common.padding import PiecewiseInputs, WithASharedHead
 from ascend_spec.hosts.v2 import batch, graphs
@@ -46,6 +47,7 @@ class Speculator(AscendTargetDependentARSpeculator):
     lookup: Lookup | None  # likewise
     widths: Widths | None = None  # likewise, with the option `adaptive`
     core: Drafter
+    supports_mm_inputs: bool
     _images: ReadsImages | None
 
     def __init__(self, vllm_config: VllmConfig, device: torch.device) -> None:
@@ -67,7 +69,8 @@ class Speculator(AscendTargetDependentARSpeculator):
         if self.supports_mm_inputs:
             size = (self._most_rows, self.hidden_size)
             embeds = torch.zeros(size, dtype=self.dtype, device=self.device)
-            self._draft_model = self._images = ReadsImages(self._draft_model, embeds)
+            self._images = ReadsImages(self._draft_model, embeds)
+            self._draft_model = cast("Family", self._images)
         # Provisional: memory profiling comes before the KV cache.
         size = (self.max_num_reqs, -(-self.max_model_len // _USUAL_BLOCK))
         tables = (torch.zeros(size, dtype=torch.int32, device=self.device),)

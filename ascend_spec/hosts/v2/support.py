@@ -93,7 +93,7 @@ def _needs_to_wait(config: VllmConfig) -> Iterator[Rule]:
     if not pair.is_known(config):
         return
     stored = pair.family_of(config)[1]
-    own, drafts = BlockConfig(stored, spec.method), spec.num_speculative_tokens
+    own, drafts = BlockConfig(stored, str(spec.method)), spec.num_speculative_tokens
     yield stored.head_size not in HEAD_SIZES, f"heads of {stored.head_size}"
     narrowest = BlockAttention(own.rows(drafts), drafts, 1).narrowest_window
     for window in map(own.window, range(stored.get("num_hidden_layers"))):

@@ -174,7 +174,8 @@ class Results:
         cases: dict[str, list[object]] = {"cases": [], "adaptive_cases": [], "no_wait_cases": []}
         for case in self.cases:
             own = asdict(case) | {name: self._figures(case, name) for name in case.setting.drafters}
-            kind = "adaptive_" * own.pop("adaptive") + "no_wait_" * own.pop("no_wait")
+            del own["adaptive"], own["no_wait"]
+            kind = "adaptive_" * case.adaptive + "no_wait_" * case.no_wait
             cases[f"{kind}cases"].append(own)
         advice = self._advice().data() if self.is_whole else {}
         made_with = {"flags": self.flags, "versions": self.versions, **self.sampling}

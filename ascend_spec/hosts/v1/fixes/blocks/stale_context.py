@@ -3,7 +3,6 @@
 That step's states then overwrite newer keys, and later blocks are drafted wrongly.
 """
 
-
 from ascend_spec.hosts.common import traits
 from ascend_spec.hosts.common.wrapping import then
 from ascend_spec.hosts.v1.host_types import Runner
