@@ -10,7 +10,7 @@ import pytest
 from tests.contract.rows.dense import EAGER
 from tests.contract.rows.hybrid import QWEN3_5
 from tests.contract.rows.latent import MLA_DRAFT, NO_EXPERTS
-from tests.contract.rows.runner_v2 import CACHING, MROPE_DRAFT, MROPE_SPLIT
+from tests.contract.rows.runner_v2 import CACHING, MROPE_DRAFT, MROPE_SPLIT, QUANTISED_GLM_5
 from tests.contract.rows.sliding import EVERY_LAYER, GPT_OSS
 from tests.harness import workloads
 from tests.harness.engine import BLOCK, Request, Setup
@@ -103,6 +103,7 @@ def test_drafts_are_exact_after_images(open_bench, setup, workload):
         (GPT_OSS, "sink_rows", two_prompts, "the last query length must equal T"),
         (OWN_YARN, "target_angles", two_prompts, WRONG_TEXT),
         (UNCHUNKED, "whole_prompts", prompts_beside_a_decode, "too few block-table rows"),
+        (QUANTISED_GLM_5, "draft_quantisation", two_prompts, "were not initialized"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.contract.rows.dense import EAGER
+from tests.contract.rows.dense import EAGER, SYNC
 from tests.contract.rows.experts import DEEPSEEK
 from tests.harness import workloads
 from tests.harness.engine import Request, Setup
@@ -40,8 +40,9 @@ class Tied(Setup):
             "draft logits differ",
         ),
         (Setup(pp=2, **EAGER, without_fix="stage_lengths"), "output token .* not the reference's"),
+        (Setup(**DEEPSEEK, pp=2, **EAGER, **SYNC, without_fix="early_drafts"), "out of range"),
     ],
-    ids=["sharded_embedding", "prompt_type", "rejected_keys", "stage_lengths"],
+    ids=["sharded_embedding", "prompt_type", "rejected_keys", "stage_lengths", "early_drafts"],
 )
 def test_the_host_fails_without(open_bench, setup, symptom):
     with pytest.raises((AssertionError, RuntimeError), match=symptom), open_bench(setup) as bench:

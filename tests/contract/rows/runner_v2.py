@@ -46,6 +46,7 @@ MROPE_DRAFT, MROPE_SPLIT = WithImages(variant="mrope"), WithImages(variant="mrop
 QUAROT = Quantised(**QWEN, **W8A8, rotated=True, draft_norm="norm_before_fc")
 FLASH = Setup(family="qwen3", chip="A3", dtype="bfloat16")
 CACHING, GLM_5 = Hybrid(prefix_caching=True), Sparse(variant="glm")
+QUANTISED_GLM_5 = QuantisedSparse(variant="glm", **W8A8, **INT8)
 DSPARK = BlocksWithLookup(**NO_WAIT)
 
 ROWS = {
@@ -125,7 +126,7 @@ ROWS |= {
     Quantised(**DEEPSEEK, **W4A8, tp=2): NOTHING,
     Quantised(**MINIMAX, weights="dynamic"): NOTHING,
     QuantisedHybrid(family="qwen3_5", **W8A8): NOTHING,
-    QuantisedSparse(variant="glm", **W8A8, **INT8): NOTHING,
+    QUANTISED_GLM_5: NOTHING,
 }
 ROWS |= {
     Setup(**DEEPSEEK, tp=2, dcp=2): "steady",
