@@ -89,7 +89,13 @@ def test_drafts_are_exact(bench, workload):
     assert_provoked(workload, run, setup)
     for step in run.steps:
         all_decode = setup.dp == 1 or step["uniform_decode"]
-        if all_decode and len(step["requests"]) <= 4 and set(step["offered"]) == {setup.k}:
+        drafts = setup.is_ours or step["drafts"].size  # the host's loop has no graph for none
+        if (
+            drafts
+            and all_decode
+            and len(step["requests"]) <= 4
+            and set(step["offered"]) == {setup.k}
+        ):
             assert step["replayed"] == setup.replays_drafts
         if RUNNER_V2:  # its graphs take a prompt's last chunk too, and need no further agreement
             continue

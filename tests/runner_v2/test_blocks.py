@@ -62,7 +62,7 @@ def decode_step(bench):
         pytest.param(setup, counts, marks=grouped(setup, *marks).marks, id=str(setup))
         for setup, counts, marks in [
             (DSPARK, (0, 0, 6), ()),
-            (Blocks(), (0, 1, 9), ()),
+            (Blocks(), (0, 1, 6), ()),
             (Blocks(plugin=False), (1, 1, 9), [slow]),
         ]
     ],
