@@ -91,6 +91,13 @@ def memory(server):
     return sum(map(int, reply.raise_for_status().json()["results"])), resident
 
 
+def full_replays(server, launch):
+    """Of a full batch, at any width that the server may have chosen."""
+    widths = range(1, launch.k + 2) if RUNNER_V2 else [launch.k + 1]
+    sizes = server.scrape().by("capture_size", "ascend_spec_draft_steps_total")
+    return sum(sizes[str(launch.max_num_seqs * width)] for width in widths)
+
+
 def run(launch, pair, records, count, log, gap):
     """Sends `count` requests, with a disturbance for every `gap`. Returns what happened."""
     rng, readings = random.Random(str(launch)), []
@@ -106,9 +113,7 @@ def run(launch, pair, records, count, log, gap):
             preemptions=sum(server.totals("vllm:num_preemptions_total")),
             accepted_drafts=sum(server.acceptance().accepted),
             replays=server.draft_steps("graph"),
-            full_replays=sum(
-                server.totals("ascend_spec_draft_steps_total", capture_size=str(launch.full_batch))
-            ),
+            full_replays=full_replays(server, launch),
         )
         print(server.scrape().by("drafts", "ascend_spec_steps_by_drafts_total"))
     assert server.process.wait(timeout=10) == 0  # it was asked to stop

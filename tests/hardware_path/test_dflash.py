@@ -18,8 +18,8 @@ SETUP = Blocks(**DFLASH, asynchronous=False)
 
 
 def draft_in_a_batch_that_shrinks(target, draft, without_fix):
-    """Three requests replay the graph of four."""
-    counts = (60, 60, 60, 12)
+    """Three requests replay the graph of four, and the last row's request moves up and goes on."""
+    counts = (8, 40, 40, 40)
     requests = [Request(prompt(9, i), count) for i, count in enumerate(counts)]
     with Engine(replace(SETUP, without_fix=without_fix), target, draft) as engine:
         run = engine.generate(requests)

@@ -81,7 +81,10 @@ class FileConnector(KVConnectorBase_V1):
     # In each worker.
 
     def register_kv_caches(self, kv_caches):
-        self.layers, self.offered = len(kv_caches), []
+        self.layers, self.offered = sum("indexer" not in name for name in kv_caches), []
+        spec = self._vllm_config.speculative_config
+        if spec and spec.method in ("dflash", "dspark"):  # the host's loop skips their attention
+            self.layers -= spec.draft_model_config.hf_config.num_hidden_layers
         self.caches = tree_leaves(dict(sorted(kv_caches.items())))
 
     def bind_connector_metadata(self, metadata):

@@ -63,7 +63,7 @@ def decode_step(bench):
         for setup, counts, marks in [
             (DSPARK, (0, 0, 6), ()),
             (Blocks(), (0, 1, 6), ()),
-            (Blocks(plugin=False), (1, 1, 9), [slow]),
+            (Blocks(plugin=False), (1, 1, 6), [slow]),
         ]
     ],
     indirect=["bench"],

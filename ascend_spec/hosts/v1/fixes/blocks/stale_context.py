@@ -1,10 +1,13 @@
-"""A DFlash graph stores context keys for its padding rows too, in the slots of an earlier step.
+"""A DFlash graph stores keys for its padding rows too, in the slots of an earlier step.
 
-That step's states then overwrite newer keys, and later blocks are drafted wrongly.
+They overwrite newer keys of the request that had that row, and later blocks are drafted wrongly.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 from ascend_spec.hosts.common import traits
-from ascend_spec.hosts.common.wrapping import then
+from ascend_spec.hosts.common.wrapping import around
 from ascend_spec.hosts.v1.host_types import Runner
 
 _PROPOSER = "vllm_ascend.spec_decode.dflash_proposer:AscendDflashProposer"
@@ -17,7 +20,10 @@ def apply_to_runner(runner: Runner) -> None:
     if (drafter := runner.drafter) is None:  # on an earlier stage of a pipeline
         return
 
-    def clear_the_padding() -> None:
+    def clear_the_padding(stock: Callable[..., Any], *args: object, **step: object) -> object:
+        block_rows, *_ = inputs = stock(*args, **step)
         drafter._context_slot_mapping_buffer[drafter._dflash_num_context :].fill_(-1)
+        drafter._slot_mapping_buffer[block_rows:].fill_(-1)
+        return inputs
 
-    then(drafter, "set_inputs_first_pass", clear_the_padding)
+    around(drafter, "set_inputs_first_pass", clear_the_padding)
