@@ -19,8 +19,9 @@ def prompt(length, seed=0):
 
 
 def steady(setup):
-    """Every accepted count occurs. Two of the tiny pairs need one more prompt for that."""
+    """Every accepted count occurs. A few tiny pairs need more prompts for that."""
     lengths = [9, 40, 60] + [10] * (setup.family in ("kimi_k25", "qwen3_vl_moe"))
+    lengths += [10, 11] * (setup.family == "deepseek_v32" and hasattr(setup, "weights"))
     return [Request(prompt(length), 30) for length in lengths]
 
 

@@ -103,6 +103,7 @@ def test_drafts_are_exact_after_images(open_bench, setup, workload):
         (GPT_OSS, "sink_rows", two_prompts, "the last query length must equal T"),
         (OWN_YARN, "target_angles", two_prompts, WRONG_TEXT),
         (UNCHUNKED, "whole_prompts", prompts_beside_a_decode, "too few block-table rows"),
+        (QWEN3_5, "padded_first_token", hybrid_workloads.tails, WRONG_TEXT),
         (QUANTISED_GLM_5, "draft_quantisation", two_prompts, "were not initialized"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
