@@ -38,9 +38,9 @@ def _cycle_budget(budgets):
 
     scheduler, turns = session.scheduler(), itertools.cycle(budgets)
 
-    def schedule():
+    def schedule(*args):
         scheduler.max_num_scheduled_tokens = next(turns)
-        return type(scheduler).schedule(scheduler)
+        return type(scheduler).schedule(scheduler, *args)
 
     scheduler.schedule = schedule
 

@@ -27,7 +27,8 @@ def followed(advice, script):
     if unread := re.search(r"does not read (\w+): remove it", advice):
         return re.sub(rf"export {unread[1]}=.*\n", "", script)
     if merged := re.search(r"in place of them all: (\S+) (.*)", advice):
-        return re.sub(rf"{merged[1]} '[^']*'", "", script).rstrip() + f" {merged[1]} {merged[2]}"
+        rest = re.sub(rf" \\\n +{merged[1]} '[^']*'", "", script)
+        return f"{rest.rstrip()} {merged[1]} {merged[2]}"
     if size := re.search(r"Add the capture size (\d+)", advice):
         return script.replace("[4]", f"[4, {size[1]}]")
     assert re.search(r'"enforce_eager" .* remove it', advice), advice

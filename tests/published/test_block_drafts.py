@@ -29,10 +29,10 @@ SECOND = Blocks(**DFLASH, second=True)
 def test_a_sound_draft_fits(tool, tiny_pair, setup, form):
     target, draft = tiny_pair(setup)
     pair = ("--model", target, "--draft", draft, "--method", setup.method)
-    assert tool("check", *pair, "--max-model-len", 128) == (
-        0,
-        f"This {form} draft fits {target}.\n",
-    )
+    code, text = tool("check", *pair, "--max-model-len", 128)
+    *findings, verdict = text.splitlines()
+    assert (code, verdict) == (0, f"This {form} draft fits {target}.")
+    assert all(line.startswith("handled: There is no lm_head") for line in findings)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What a launch gets that names no K, and neither `lookup` nor `adaptive`."""
 
 import pytest
+from transformers import JambaConfig
 
 from tests.contract.rows.dense import MTP
 from tests.contract.rows.experts import DEEPSEEK, DP
@@ -54,9 +55,10 @@ def test_where_k_cannot_adapt_the_line_says_why_and_asking_is_refused(
 
 
 @on_035
-def test_a_target_with_recurrent_states_adapts_only_if_asked(tiny_pair):
-    setup = Setup(method="mtp", family="qwen3_next", dtype="bfloat16")
-    arguments = changed(setup.arguments(*tiny_pair(setup)), ON)
-    assert "K stays fixed, because of recurrent layers" in str(decide(arguments))
+def test_a_hybrid_of_an_untested_kind_adapts_only_if_asked(tmp_path):
+    JambaConfig(architectures=["JambaForCausalLM"], dtype="bfloat16").save_pretrained(tmp_path)
+    arguments = ON | {"model": str(tmp_path), "skip_tokenizer_init": True, "max_model_len": 512}
+    arguments["speculative_config"] = {"method": "ngram", "num_speculative_tokens": 3}
+    assert "K stays fixed, because of this target's recurrent" in str(decide(arguments))
     asking = {"additional_config": {"ascend_spec": {"enabled": True, "adaptive": True}}}
     assert decide(changed(arguments, asking)).options["adaptive"]

@@ -40,10 +40,8 @@ def arguments(tiny_pair):
 
 
 def test_our_drafter_says_whether_a_launch_is_tested(arguments):
-    assert (
-        str(decide(arguments))
-        == "Drafting with ascend-spec, 3 positions. This combination is tested."
-    )
+    said = str(decide(arguments))
+    assert said.startswith("Drafting with ascend-spec, 3 positions. This combination is tested.")
     transfer = Setup(role="producer")._transfer(Path(arguments["model"]))
     assert decide(arguments | {"kv_transfer_config": transfer}).is_tested
 

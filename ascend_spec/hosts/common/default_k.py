@@ -1,4 +1,4 @@
-"""A K for a launch that names none. vLLM would refuse it, or give an MTP layer one draft."""
+"""A K for a launch that names none. vLLM would refuse it, or on 0.35 crash for an MTP layer."""
 
 import copy
 from collections.abc import Callable
@@ -30,17 +30,17 @@ def filled_in(
             return stock(**target)
         adapts = may_adapt(arguments, target["target_model_config"])
         try:
-            own = stock(**target)
-            if not (own and adapts and own.method == "mtp" and own.num_speculative_tokens == 1):
-                return own
-            positions = FIXED  # such a layer was trained for one position
+            return stock(**target)
+        except TypeError:  # MTP's config compares K with 1. Any other cause is raised again below
+            positions = FIXED if adapts else 1  # such a layer was trained for one position
         except ValueError as error:
             if _KEY not in str(error):
                 raise
             positions = _of_a_trained_block(given) or (MOST if adapts else FIXED)
-        logger.info("The launch gives no %s, so ascend-spec takes %d.", _KEY, positions)
         arguments.speculative_config = given | {_KEY: positions}
-        return stock(**target)
+        filled = stock(**target)
+        logger.info("The launch gives no %s, so ascend-spec takes %d.", _KEY, positions)
+        return filled
 
     return meanwhile_around(arguments, "create_speculative_config", create)
 
