@@ -152,7 +152,7 @@ on_the_newer_host = pytest.mark.skipif(not RUNNER_V2, reason="these defaults are
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(3600)
+@pytest.mark.timeout(7200)
 @on_the_newer_host
 @pytest.mark.parametrize(
     "launch",

@@ -20,7 +20,7 @@ from ascend_spec.core.stats import DraftStats
 from ascend_spec.hosts.common import adapter
 from ascend_spec.tools.prompts.builtin import builtin_prompts
 from demo.server import running, serve
-from tests.harness.engine import run_in_child
+from tests.harness.engine import RUNNER_V2, run_in_child
 from tests.tools.drafts import load, save
 
 pytestmark = [pytest.mark.emulated, pytest.mark.xdist_group(__name__)]
@@ -140,7 +140,14 @@ def assert_the_dashboard_asks_for_what_is_exported(server):
     assert re.fullmatch(r"label_values\((\w+), instance\)", servers)[1] in labels
 
 
-@pytest.mark.parametrize("restarts", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(
+    "restarts",
+    [
+        pytest.param(False, marks=[pytest.mark.slow] * RUNNER_V2),  # its sampler is interpreted
+        pytest.param(True, marks=pytest.mark.slow),
+    ],
+)
 def test_the_three_jobs(run, variables, tmp_path, restarts):
     """A start is costly. So without `restarts`, the second server stands in for the first too."""
     choose_a_draft(run, variables)
