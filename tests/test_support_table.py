@@ -12,7 +12,7 @@ from tests.contract import support_table
 from tests.contract.support_table import COLUMNS, FEATURES, MODELS, TESTED
 from tests.harness.engine import _in_a_fork, run_in_child
 
-DENSE = ("llama", "qwen2", "mistral")
+DENSE = ("qwen3", "qwen3_5", "llama", "qwen2", "mistral")
 RELEASE = adapter.release()
 
 
@@ -60,7 +60,8 @@ def with_four_heads(config):
 
 
 def launch(setup, feature, tiny_pair, folder):
-    changes = FEATURES[feature][0] | ({"ep": False} if setup.family in DENSE else {})
+    is_dense = setup.family in DENSE and setup.variant != "moe"
+    changes = FEATURES[feature][0] | ({"ep": False} if is_dense else {})
     pair = tiny_pair(replace(setup, kv_heads=changes.get("kv_heads", setup.kv_heads)))
     target = shutil.copytree(pair[0], folder / feature, ignore=lambda *_: ["model.safetensors"])
     config = target / "config.json"

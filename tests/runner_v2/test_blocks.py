@@ -69,6 +69,7 @@ def decode_step(bench):
     indirect=["bench"],
 )
 def test_the_waits_and_launches_of_a_decode_step(bench, counts):
+    """The fix `target_lengths` takes the target's wait away."""
     assert decode_step(bench) == counts
 
 
@@ -145,6 +146,7 @@ def test_no_wait_is_refused_where_our_kernel_cannot_follow(tiny_pair):
 
 @slow
 def test_dspark_on_glm_keeps_the_hosts_bounds_unless_told_otherwise(open_bench):
+    """The contract has the rows that tell it, and so need the fix `glm_lengths`."""
     with open_bench(SparseBlocks()) as bench:
         assert "exact only if you set wait_for_lengths" in bench.engine.log
         run = bench.generate(workloads.steady(bench.setup))

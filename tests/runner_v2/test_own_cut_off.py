@@ -1,4 +1,4 @@
-"""The option `sampling_kernel`, which puts our cut-off in the place of the host's."""
+"""With the option `sampling_kernel`, the fix `own_cut_off` takes the place of the host's sort."""
 
 import pytest
 

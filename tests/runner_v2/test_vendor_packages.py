@@ -61,15 +61,16 @@ def test_a_narrow_step_recurs_on_from_a_wide_ones_accepted_rows():
 
 def test_whole_prompts_go_through_the_delta_rule():
     inputs, state = rows(70), torch.randn(1, 4, SIZE, SIZE)
+    halves = inputs | {name: inputs[name].half() for name in ("query", "key", "value")}
 
     def run(chunks):
         lists = {"cu_seqlens": [0, 70], "chunk_indices": chunks, "initial_state": state.npu()}
         how = {"layout": "BSND", "output_final_state": True, "state_v_first": True}
-        own = [x[None].npu() for x in inputs.values()]
+        own = [x[None].npu() for x in halves.values()]
         return FLA.chunk_gated_delta_rule_fwd(*own, **lists, **how, scale=SIZE**-0.5)
 
-    found = [x.cpu()[0] for x in run([0, 0, 0, 1])]
-    torch.testing.assert_close(found, list(dense_rule(inputs, state[0])))
+    found = [x.cpu()[0].float() for x in run([0, 0, 0, 1])]
+    torch.testing.assert_close(found, list(dense_rule(inputs, state[0])), atol=0.01, rtol=0)
     with pytest.raises(DeviceError, match="must list every chunk"):
         run([0, 0])
 

@@ -111,6 +111,7 @@ ROWS |= {
     QWEN3_5: "steady costs",
     CACHING: "steady",
     Hybrid(family="qwen3_5", dtype="bfloat16", images=True, **DEFAULT_MODE): NOTHING,
+    Hybrid(**MOE, **EAGER): NOTHING,
     Hybrid(**MOE, tp=2, **SYNC): NOTHING,
     Hybrid(**MOE, **DP): NOTHING,
     GLM_5: "steady",

@@ -15,7 +15,11 @@ from ascend_spec.hosts.v2 import support
 from ascend_spec.hosts.v2.builders import plain_builders
 from ascend_spec.hosts.v2.host_types import Runner
 
-RELIES_ON = ("vllm_ascend.attention.utils:_select_seq_lens", "vllm_ascend.utils:_is_glm_model")
+RELIES_ON = (
+    "vllm_ascend.attention.attention_v1:AscendAttentionMetadataBuilder.build",
+    "vllm_ascend.attention.utils:_select_seq_lens",
+    "vllm_ascend.utils:_is_glm_model",
+)
 
 
 def is_needed(config: VllmConfig) -> bool:

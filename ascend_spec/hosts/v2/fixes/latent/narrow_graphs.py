@@ -19,6 +19,7 @@ from ascend_spec.hosts.v2.host_types import Runner
 RELIES_ON = (
     "vllm_ascend.attention.mla_v1:AscendMLAImpl._forward_decode",
     "vllm_ascend.attention.mla_v1:MLAParamProvider.resolve",
+    "vllm_ascend.compilation.updatable_graph:register_task",
 )
 
 
