@@ -12,7 +12,7 @@ from tests.differential.cases import RESPONSES
 from tests.harness.engine import RUNNER_V2
 
 PAUSED = "Generation is paused"
-TIMEOUT = aiohttp.ClientTimeout(total=300)
+PATIENCE = 300  # seconds
 DISTURBANCES = {
     "/metrics": 6,
     "/reset_prefix_cache": 2,
@@ -24,10 +24,11 @@ DISTURBANCES = {
 }
 
 
-def _session(server):
+def _session(server, seconds=PATIENCE):
     # A new connection each time: the server closes idle ones, and a request could race with that.
     connector = aiohttp.TCPConnector(force_close=True)
-    return aiohttp.ClientSession(server.url, connector=connector, timeout=TIMEOUT)
+    timeout = aiohttp.ClientTimeout(total=seconds)
+    return aiohttp.ClientSession(server.url, connector=connector, timeout=timeout)
 
 
 async def _ask(session, case, hang_up_after=None):
@@ -75,7 +76,10 @@ class Crowd:
         asyncio.run(self._send(iter(recorded_cases)))
 
     async def _send(self, work):
-        async with _session(self._server) as self._session:
+        # A request of low priority may wait for all the others. So the deadline is the crowd's,
+        # and each answer renews it.
+        session = _session(self._server, seconds=None)
+        async with session as self._session, asyncio.timeout(PATIENCE) as self._deadline:
             self._due = asyncio.Queue()
             clients = asyncio.gather(*(self._client(work) for _ in range(self._clients)))
             clients.add_done_callback(lambda _: self._due.put_nowait(False))
@@ -89,6 +93,7 @@ class Crowd:
             if self._rng.random() < 0.08:
                 await self._cancel(case, recorded)
             await self._check(case, recorded)
+            self._deadline.reschedule(asyncio.get_running_loop().time() + PATIENCE)
 
     async def _cancel(self, case, recorded):
         """The request is then sent again, so that every one is held to its whole record."""

@@ -10,10 +10,18 @@ import torch_npu
 
 from ascend_spec import ops
 from ascend_spec.emulator.launcher import SITE
+from ascend_spec.ops import hard_rows
 from ascend_spec.ops.counts import KERNELS
 from ascend_spec_graph.cost import counting_cost
+from tests.ops.test_join_kernel import DSPARK
 
 pytestmark = pytest.mark.emulated
+
+# These are tried at the model's own sizes, by a launch that uses them.
+OWN_TESTS = {
+    "draw_tokens": lambda: hard_rows.self_test(512, torch.float32),
+    "join_keys": DSPARK.self_test,
+}
 
 
 @pytest.fixture
@@ -42,12 +50,20 @@ def spoil(emulator, monkeypatch):
     return install
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", [name for name in KERNELS if name not in OWN_TESTS])
 def test_a_launch_that_silently_does_nothing_stops_every_load(spoil, kernel):
     spoil(kernel, lambda: None)
     for _ in range(2):
         with pytest.raises(RuntimeError, match=f"{kernel} failed .*910B1: the launch wrote noth"):
             ops.load()
+
+
+@pytest.mark.parametrize("kernel", OWN_TESTS)
+def test_a_launch_that_silently_does_nothing_fails_the_kernels_own_test(spoil, kernel):
+    ops.load()
+    spoil(kernel, lambda: None)
+    with pytest.raises(RuntimeError, match=f"{kernel} failed its start-up test"):
+        OWN_TESTS[kernel]()
 
 
 def test_an_error_on_the_device_is_passed_on(spoil):

@@ -84,7 +84,9 @@ def loads(monkeypatch, tmp_path):
         seen.running -= 1
 
     sample = Sample(9.0, [Completion([1], steps=[(5, 1)])], [defaultdict(lambda: 1)])
-    prepared = SimpleNamespace(prompts=[[1]], max_model_len=99, adapts=False)
+    prepared = SimpleNamespace(
+        prompts=[[1]], max_model_len=99, adapts=False, waits_by_default=False
+    )
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(engines, "started", started)
     monkeypatch.setattr(engines, "count_ranks", lambda launch: 1)
