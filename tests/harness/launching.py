@@ -1,5 +1,7 @@
 """A launch as far as its config, in a child process."""
 
+import sys
+
 from tests.harness.engine import run_in_child, take_environment
 
 
@@ -9,8 +11,9 @@ def create_config(arguments):
     EngineArgs(**arguments).create_engine_config()
 
 
-def _decide(arguments, environment):
+def _decide(arguments, environment, packages):
     take_environment(environment)
+    sys.path += packages
     from vllm import EngineArgs
 
     from ascend_spec.hosts.common import who_drafts
@@ -18,8 +21,8 @@ def _decide(arguments, environment):
     return who_drafts.decide(EngineArgs(**arguments).create_engine_config())
 
 
-def decide(arguments, environment=()):
-    return run_in_child(_decide, arguments, dict(environment))
+def decide(arguments, environment=(), packages=()):
+    return run_in_child(_decide, arguments, dict(environment), list(map(str, packages)))
 
 
 def assert_left_to_the_host(arguments, *causes, **surroundings):
