@@ -1,7 +1,7 @@
 """What a launch gets that names no K, and neither `lookup` nor `adaptive`."""
 
 import pytest
-from transformers import JambaConfig
+import transformers
 
 from tests.contract.rows.dense import MTP
 from tests.contract.rows.experts import DEEPSEEK, DP
@@ -55,8 +55,10 @@ def test_where_k_cannot_adapt_the_line_says_why_and_asking_is_refused(
 
 
 @on_035
-def test_a_hybrid_of_an_untested_kind_adapts_only_if_asked(tmp_path):
-    JambaConfig(architectures=["JambaForCausalLM"], dtype="bfloat16").save_pretrained(tmp_path)
+@pytest.mark.parametrize("name", ["FalconH1", "Mamba2"])  # with attention, and with none
+def test_recurrent_layers_of_an_untested_kind_adapt_only_if_asked(tmp_path, name):
+    config = getattr(transformers, f"{name}Config")
+    config(architectures=[f"{name}ForCausalLM"], dtype="bfloat16").save_pretrained(tmp_path)
     arguments = ON | {"model": str(tmp_path), "skip_tokenizer_init": True, "max_model_len": 512}
     arguments["speculative_config"] = {"method": "ngram", "num_speculative_tokens": 3}
     assert "K stays fixed, because of this target's recurrent" in str(decide(arguments))

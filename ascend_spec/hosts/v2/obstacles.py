@@ -19,7 +19,8 @@ _TESTED_LAYERS = (*support.WITH_DELTAS, "deepseek_v32", "glm_moe_dsa")
 
 def has_untested_layers(model: ModelConfig) -> bool:
     """Recurrent and sparse layers keep more than keys, which a changing width may upset."""
-    keeps_more = model.is_hybrid or has_sparse_attention(vars(model.hf_text_config))
+    recurs = model.is_hybrid or model.is_attention_free
+    keeps_more = recurs or has_sparse_attention(vars(model.hf_text_config))
     return keeps_more and pair.stored_model_type(model) not in _TESTED_LAYERS
 
 
