@@ -21,7 +21,8 @@ def prompt(length, seed=0):
 def steady(setup):
     """Every accepted count occurs. A few tiny pairs need more prompts for that."""
     lengths = [9, 40, 60] + [10] * (setup.family in ("kimi_k25", "qwen3_vl_moe"))
-    lengths += [10, 11] * (setup.family == "deepseek_v32" and hasattr(setup, "weights"))
+    # After some other prompts, 8-bit activations alone move a logit of this pair by 0.5.
+    lengths += [16, 17] * (setup.family == "deepseek_v32" and hasattr(setup, "weights"))
     return [Request(prompt(length), 30) for length in lengths]
 
 

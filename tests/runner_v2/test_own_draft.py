@@ -69,9 +69,12 @@ def test_a_draft_that_speculators_has_trained_is_served(speculators, tool, tmp_p
         assert code == 0, text
         flags = ["--enforce-eager", "--dtype", "float32"]
         with serve(tmp_path / "log", flags, target, draft) as server:
-            request = {"model": target, "prompt": PROMPTS[0], "max_tokens": 8, "temperature": 0}
+            request = {"model": target, "max_tokens": 8, "temperature": 0}
+            request["messages"] = [{"role": "user", "content": PROMPTS[0]}]
             request["extra_body"] = {"vllm_xargs": {"ascend_spec_steps": 1}}  # so that K is fixed
-            answers.append(server.client.completions.create(**request).choices[0].text)
+            answers.append(
+                server.client.chat.completions.create(**request).choices[0].message.content
+            )
             assert server.acceptance().steps > 0
         assert f"Drafting with {drafter}" in (tmp_path / "log").read_text()
     assert answers[0] == answers[1] != ""
