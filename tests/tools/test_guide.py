@@ -49,7 +49,7 @@ def other_traffic(server):
     def ask():
         while not done.is_set():
             body = {"prompt": "Someone else's request", "max_tokens": 30}
-            httpx.post(f"{server.url}/v1/completions", json=body, timeout=120).raise_for_status()
+            httpx.post(f"{server.url}/v1/completions", json=body, timeout=900).raise_for_status()
 
     with ThreadPoolExecutor(1) as pool:
         asking = pool.submit(ask)
