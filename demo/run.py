@@ -55,8 +55,10 @@ def pile_up(server: Server, requests: int) -> None:
             model=TARGET, messages=[message], max_tokens=48, temperature=0
         )
 
-    name, before = "ascend_spec_steps_by_drafts_total", server.scrape()
+    name = "ascend_spec_steps_by_drafts_total"
     with ThreadPoolExecutor(requests) as clients:
+        list(clients.map(ask, range(requests)))  # a new load is probed first, at several depths
+        before = server.scrape()
         list(clients.map(ask, range(requests)))
     steps = server.scrape().by("drafts", name) - before.by("drafts", name)
     mean = sum(int(k) * count for k, count in steps.items()) / steps.total()
@@ -81,9 +83,10 @@ def main() -> None:
     log = Path(tempfile.mkdtemp(prefix="ascend-spec-demo-"), "server.log")
     device = torch.get_device_module("npu").get_device_name()
     print(f"Device: {device}. Server log: {log}")
-    flags = ["--dtype", "float32"] if "Emulated" in device else []  # the fastest on a CPU
-    flags += ["--additional-config", json.dumps(OPTIONS)]
     adapts = adapter.release() != "0.23.0"
+    flags = ["--additional-config", json.dumps(OPTIONS)]
+    # float32 is the fastest on a CPU. But there drafts pay at no load, so K has no height to lose.
+    flags += ["--dtype", "float32"] * ("Emulated" in device and not adapts)
     flags += ["--max-num-seqs", str(max(LOADS))] * adapts
     progress = tqdm(bar_format="Starting vllm serve, which takes a few minutes: {elapsed}")
     with serve(log, flags, on_wait=progress.update) as server:
@@ -94,7 +97,7 @@ def main() -> None:
             report_sources(before, server.scrape())
         report(server)
         if adapts:
-            print("\nEach step chooses how many drafts to verify. As requests pile up:")
+            print("\nEach step chooses how many drafts to verify. Once it has tried each load:")
             for requests in LOADS:
                 pile_up(server, requests)
 

@@ -1,6 +1,7 @@
 """`ascend-spec bench`. Its counts are the same in every run, and so are held here."""
 
 from collections import defaultdict
+from xml.etree import ElementTree
 
 import pytest
 
@@ -60,6 +61,22 @@ def test_a_crash_of_the_host_without_the_plugin_is_a_result(tmp_path):
     assert "over plain decoding is not known, as that failed" in text
     assert results.data()["cases"][0]["ours"]["speed_over_plain"] is None
     assert "B=1 PCP=2" in results.plot()
+
+
+def test_the_plot_takes_no_drift_of_the_machine_for_a_gain():
+    """Ours always runs at 0.9 of plain decoding's speed, on a machine that gets twice as fast."""
+    results = Results("emulated")
+    for k, machine in ((1, 1), (3, 2)):
+        case = Case(pcp=1, k=k, batch=1, context=0)
+        for drafter, share in (("plain", 1), ("ours", 0.9)):
+            speeds = [machine * share * speed for speed in (10, 20, 60)]
+            results.of(case, drafter).samples = [Sample(speed, [], []) for speed in speeds]
+    texts = [
+        (node.get("class", "").split(), node.text)
+        for node in ElementTree.fromstring(results.plot()).iterfind(".//{*}text")
+    ]
+    assert [text for kinds, text in texts if "value" in kinds and text] == ["30", "27", "27"]
+    assert "80" in [text for _, text in texts]  # the axis makes room for the ranges, up to 90
 
 
 def test_the_kernels_counts_are_printed_where_the_device_has_them(tmp_path):

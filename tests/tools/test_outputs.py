@@ -14,7 +14,7 @@ from ascend_spec.tools.compare.report import render_report, report_file
 from ascend_spec.tools.output.plots import bar_chart, plot_file
 
 VERSION_1 = Path(__file__).with_name("baseline-version-1.json")
-RELEASED_PLOT = Path(__file__).parents[2] / "docs/images/bench.svg"
+RELEASED_PLOT = Path(__file__).with_name("released-plot.svg")
 PAIR = ("--model", "absent/target", "--draft", "absent")
 COMMANDS = {
     "accept": ("accept", *PAIR, "--update", "--baseline"),

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from itertools import product
+from itertools import chain, product, repeat, zip_longest
+from operator import mul, truediv
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -181,16 +182,26 @@ class Results:
         made_with = {"flags": self.flags, "versions": self.versions, **self.sampling}
         return made_with | cases | advice
 
+    def _usual_plain(self, load: str) -> list[float]:
+        """For each repeat, the median of plain decoding's runs beside every K."""
+        runs = [_speeds(own["plain"]) for case, own in self.cases.items() if case.load == load]
+        return [median(filter(None, speeds)) for speeds in zip_longest(*runs)]
+
+    def _without_drift(self, case: Case, drafter: str) -> list[float]:
+        """Each K is timed at another time. Plain decoding shows how fast the machine was then."""
+        beside, usual = _speeds(self.of(case, "plain")), self._usual_plain(case.load)
+        factors = chain(map(truediv, usual, beside), repeat(1))
+        return list(map(mul, _speeds(self.of(case, drafter)), factors))
+
     def plot(self) -> str:
-        """Plain decoding ran beside every K, and has one bar for all of those runs."""
         loads = list(dict.fromkeys(case.load for case in self.cases))
-        speeds: dict[str, dict[str, list[float]]] = {}
-        for drafter, (case, own) in product(DRAFTERS, self.cases.items()):
+        speeds = {"plain": {load: self._usual_plain(load) for load in loads}}
+        for drafter, (case, own) in product(DRAFTERS[1:], self.cases.items()):
             if drafter in case.setting.drafters and not own[drafter].failure:
-                name = drafter if drafter == "plain" else f"{drafter}, {case.setting.depth}"
-                speeds.setdefault(name, {}).setdefault(case.load, []).extend(_speeds(own[drafter]))
+                name = f"{drafter}, {case.setting.depth}"
+                speeds.setdefault(name, {})[case.load] = self._without_drift(case, drafter)
         bars = {name: [bar(own.get(load, ())) for load in loads] for name, own in speeds.items()}
-        title = f"Decoding speed: medians, and the range over repeats. Device: {self.device}"
+        title = f"Decoding speed: medians and ranges, corrected for drift. Device: {self.device}"
         return bar_chart(title, ("requests at once", "tokens/s"), loads, bars)
 
     def text(self, plot: Path) -> str:

@@ -1,6 +1,7 @@
 """Bar charts as SVG that needs no script and no other file."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -56,6 +57,7 @@ def bar_chart(
     labels: Sequence[str],
     series: Mapping[str, Sequence[Bar | float | None]],
 ) -> str:
+    tops = [own.most if isinstance(own, Bar) else own or 0 for own in chain(*series.values())]
     chart = pygal.Bar(
         title=title,
         x_title=axes[0],
@@ -66,6 +68,7 @@ def bar_chart(
         truncate_legend=-1,
         width=max(820, 32 * len(labels) * len(series) + 120),
         height=420,
+        range=(0, max(tops, default=0) or 1),  # pygal's own leaves the intervals out
         print_values=True,
         print_values_position="bottom",
         formatter=lambda value: f"{value:.3g}" if value < 1000 else f"{value:.0f}",
