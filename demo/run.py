@@ -85,7 +85,7 @@ def main() -> None:
     print(f"Device: {device}. Server log: {log}")
     adapts = adapter.release() != "0.23.0"
     flags = ["--additional-config", json.dumps(OPTIONS)]
-    # float32 is the fastest on a CPU. But there drafts pay at no load, so K has no height to lose.
+    # float32 is the fastest on a CPU. But drafts hardly pay in it, so K would not fall with load.
     flags += ["--dtype", "float32"] * ("Emulated" in device and not adapts)
     flags += ["--max-num-seqs", str(max(LOADS))] * adapts
     progress = tqdm(bar_format="Starting vllm serve, which takes a few minutes: {elapsed}")

@@ -1,11 +1,16 @@
 """What a launch has, by its config. The fixes' `is_needed` are made of these."""
 
-from vllm.config import VllmConfig
+from vllm.config import ModelConfig, VllmConfig
 
 
 def has_states(config: VllmConfig) -> bool:
     """Those of recurrent layers."""
     return config.model_config.is_hybrid
+
+
+def recurs(model: ModelConfig) -> bool:
+    """It has recurrent layers, beside attention or alone."""
+    return model.is_hybrid or model.is_attention_free
 
 
 def has_delta_states(config: VllmConfig) -> bool:

@@ -6,7 +6,7 @@ from vllm.config import ModelConfig, VllmConfig
 
 from ascend_spec.checkpoint.target import has_sparse_attention
 from ascend_spec.config import MAX_POSITIONS, Options
-from ascend_spec.hosts.common import pair, pins
+from ascend_spec.hosts.common import pair, pins, traits
 from ascend_spec.hosts.common.defaults import shared_doubts
 from ascend_spec.hosts.common.support import Rule
 from ascend_spec.hosts.v2 import install, support
@@ -19,8 +19,7 @@ _TESTED_LAYERS = (*support.WITH_DELTAS, "deepseek_v32", "glm_moe_dsa")
 
 def has_untested_layers(model: ModelConfig) -> bool:
     """Recurrent and sparse layers keep more than keys, which a changing width may upset."""
-    recurs = model.is_hybrid or model.is_attention_free
-    keeps_more = recurs or has_sparse_attention(vars(model.hf_text_config))
+    keeps_more = traits.recurs(model) or has_sparse_attention(vars(model.hf_text_config))
     return keeps_more and pair.stored_model_type(model) not in _TESTED_LAYERS
 
 

@@ -16,8 +16,7 @@ RELIES_ON = ("vllm.v1.core.sched.scheduler:Scheduler._update_after_schedule",)
 
 
 def is_needed(config: VllmConfig) -> bool:
-    recurs = traits.has_states(config) or config.model_config.is_attention_free
-    return recurs and traits.speculates(config)
+    return traits.recurs(config.model_config) and traits.speculates(config)
 
 
 def apply_to_scheduler(scheduler: Scheduler) -> None:
